@@ -1,0 +1,1 @@
+"""What the engine and the datasets share. Nothing here imports from the rest of Stoker."""

@@ -1,0 +1,43 @@
+"""Where the engine and the datasets meet: a faster way to the same samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+Indices = npt.NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class Fusion:
+    """How a map-style dataset, as it is set up right now, is read fastest."""
+
+    #: Gives `default_collate([sample(i) for i in indices])` bit for bit, from the same random keys. It runs
+    #: no code of the user's, so when it raises the engine can look for the cause sample by sample.
+    batch: Callable[[Indices], Any] | None = None
+    #: Stands in for `dataset[index]`. None when that is already the fastest way to one sample.
+    sample: Callable[[Any], Any] | None = None
+    #: What is fused, a phrase each, for `DataLoader.explain`.
+    fused: tuple[str, ...] = ()
+    #: Why the rest is not, a sentence each.
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Unscaled:
+    """NCHW uint8 images whose `ToTensor` and `Normalize` are left to the device that they go to."""
+
+    pixels: torch.Tensor
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    dtype: torch.dtype
+
+    def scale(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Finish the job on a copy of the pixels, wherever it lies."""
+        mean, std = torch.tensor([self.mean, self.std], dtype=torch.float32)[..., None, None].to(
+            pixels.device, non_blocking=True
+        )
+        return pixels.float().div_(255).sub_(mean).div_(std).to(self.dtype)

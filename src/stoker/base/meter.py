@@ -1,0 +1,56 @@
+"""Where the time of one batch went."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Literal
+
+import torch
+
+Stage = Literal["read", "decode", "transform", "fetch", "collate", "hand-over"]
+
+
+class Meter:
+    """Filled by whoever does the work. Time in a dataset that no stage claims counts as "fetch"."""
+
+    __slots__ = ("cache_hits", "cache_misses", "seconds", "slowest")
+
+    def __init__(self) -> None:
+        self.seconds: dict[Stage, float] = {}
+        self.cache_hits = 0
+        self.cache_misses = 0
+        #: Seconds and place in the batch of the sample that took longest.
+        self.slowest: tuple[float, int] | None = None
+
+    def add(self, stage: Stage, seconds: float) -> None:
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
+
+    def note_sample(self, place: int, seconds: float) -> None:
+        if self.slowest is None or seconds > self.slowest[0]:
+            self.slowest = (seconds, place)
+
+    @contextmanager
+    def stage(self, stage: Stage) -> Iterator[None]:
+        """Time a block, less the stages inside it, and name it in `torch.profiler`."""
+        started = perf_counter() - sum(self.seconds.values())
+        with profiled(stage):
+            yield
+        self.add(stage, perf_counter() - sum(self.seconds.values()) - started)
+
+
+class profiled:
+    """Name a block in `torch.profiler`, at next to no cost while that is off."""
+
+    __slots__ = ("_range",)
+
+    def __init__(self, name: str) -> None:
+        active = torch.autograd._profiler_enabled()
+        self._range = torch.profiler.record_function(f"stoker::{name}") if active else None
+
+    def __enter__(self) -> None:
+        if self._range is not None:
+            self._range.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        if self._range is not None:
+            self._range.__exit__(None, None, None)

@@ -1,0 +1,49 @@
+"""What the running task lends to the code it calls: memory, randomness and a meter.
+
+`__getitem__` and `collate_fn` take no argument for these, so they travel with the thread. Outside a
+loader the defaults apply: torch's allocator, torch's global generator and a meter that nobody reads.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from stoker.base.meter import Meter
+
+Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
+
+_KEY_LIMIT = 2**63 - 1
+
+
+def allocate_plainly(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
+class Workspace:
+    __slots__ = ("allocate", "defer_scaling", "generator", "meter")
+
+    def __init__(self, allocate: Allocate = allocate_plainly, defer_scaling: bool = False) -> None:
+        #: Makes an uninitialised batch tensor where it is cheapest to hand over.
+        self.allocate = allocate
+        #: Whether a fused batch may leave its images `Unscaled`, for the device to finish.
+        self.defer_scaling = defer_scaling
+        #: Stands in for torch's global generator, which threads cannot share repeatably.
+        self.generator: torch.Generator | None = None
+        self.meter = Meter()
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.workspace = Workspace()
+
+
+current = _Current()
+
+
+def draw_keys(count: int) -> npt.NDArray[np.int64]:
+    """Draw random keys. One call for `n` keys gives what `n` calls for one key give."""
+    generator = current.workspace.generator
+    return torch.randint(_KEY_LIMIT, (count,), generator=generator, device="cpu").numpy()

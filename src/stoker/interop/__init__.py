@@ -1,0 +1,1 @@
+"""The only code that touches the private names or the types of other libraries."""
