@@ -1,0 +1,95 @@
+"""Images on their way to a transform, and their decoding by Pillow."""
+
+import io
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+Pixels = npt.NDArray[np.uint8]
+
+_SKIP_HINT = 'Repair or remove the file, or give the loader on_error="skip".'
+
+
+class Encoded(NamedTuple):
+    """An image that is not decoded yet: a file's path or its content."""
+
+    source: str | bytes
+    #: The Pillow mode to convert to. None keeps the file's own mode and depth.
+    mode: str | None = "RGB"
+    #: Whether to turn the image upright by its EXIF orientation.
+    exif: bool = False
+    #: What errors call the image, where that is not its path.
+    name: str | None = None
+
+    @property
+    def label(self) -> str:
+        if self.name is not None:
+            return self.name
+        return self.source if isinstance(self.source, str) else f"<{len(self.source)} bytes>"
+
+    def decode(self) -> Image.Image:
+        with open(self.source, "rb") if isinstance(self.source, str) else io.BytesIO(self.source) as file:
+            try:
+                image: Image.Image = Image.open(file)
+                image.load()
+                if self.exif:
+                    image = ImageOps.exif_transpose(image)
+                # A plain image in every case, so that nothing refers to the closed file.
+                return image.copy() if self.mode is None else _convert(image, self.mode)
+            except UnidentifiedImageError:
+                cause = "it is in no known image format" if file.seek(0, os.SEEK_END) else "it is empty"
+                raise UnidentifiedImageError(f"Cannot decode {self.label}: {cause}. {_SKIP_HINT}") from None
+            except Image.DecompressionBombError as error:
+                raise Image.DecompressionBombError(
+                    f"Cannot decode {self.label}: {error} If the file is sound, raise "
+                    "PIL.Image.MAX_IMAGE_PIXELS."
+                ) from None
+            except Exception as error:  # Pillow's format plugins report damage with many types.
+                cause = str(error).rstrip(".") or type(error).__name__
+                raise OSError(f"Cannot decode {self.label}: {cause}. {_SKIP_HINT}") from error
+
+
+@dataclass(slots=True)
+class Decoded:
+    """uint8 pixels, HW or HWC, that stand for a PIL image."""
+
+    pixels: Pixels
+
+    def decode(self) -> Image.Image:
+        grey = self.pixels.ndim == 3 and self.pixels.shape[2] == 1
+        image = Image.fromarray(self.pixels[..., 0] if grey else self.pixels)
+        # Pillow shares the memory of some arrays, whose owner may reuse it.
+        return image.copy() if image.readonly else image
+
+
+@dataclass(slots=True)
+class Rows:
+    """Some images out of one uint8 array, NHW or NHWC. Each stands for a PIL image."""
+
+    array: Pixels
+    indices: npt.NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, place: int) -> Decoded:
+        return Decoded(self.array[self.indices[place]])
+
+
+def _convert(image: Image.Image, mode: str) -> Image.Image:
+    if _is_16_bit_grey(image) and not mode.startswith(("I", "F")):
+        # Pillow would clip at 255.
+        image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
+    return image.convert(mode)
+
+
+def _is_16_bit_grey(image: Image.Image) -> bool:
+    if image.mode == "I":  # 32 bits wide, but also how Pillow holds 16-bit PGM files.
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > 65535:
+            raise ValueError("its 32-bit values do not fit 16 bits, so read it with stoker.io.read")
+    return image.mode.startswith("I")
