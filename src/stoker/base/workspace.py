@@ -23,7 +23,7 @@ def allocate_plainly(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
 
 
 class Workspace:
-    __slots__ = ("allocate", "defer_scaling", "generator", "meter")
+    __slots__ = ("allocate", "defer_scaling", "generator", "indices", "meter")
 
     def __init__(self, allocate: Allocate = allocate_plainly, defer_scaling: bool = False) -> None:
         #: Makes an uninitialised batch tensor where it is cheapest to hand over.
@@ -32,6 +32,8 @@ class Workspace:
         self.defer_scaling = defer_scaling
         #: Stands in for torch's global generator, which threads cannot share repeatably.
         self.generator: torch.Generator | None = None
+        #: The dataset's indices of the samples being collated, so that an error can name them.
+        self.indices: Sequence[object] = ()
         self.meter = Meter()
 
 

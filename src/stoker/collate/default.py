@@ -1,0 +1,130 @@
+"""How samples become a batch when no `collate_fn` is given: by torch's rules, with clearer errors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from stoker.base.dtypes import TORCH_DTYPES
+from stoker.base.workspace import current
+from stoker.collate.fields import Path, columns, field_name, is_container, map_leaves, rebuild, sample_name
+from stoker.interop.torch_data import collate_registered_with_torch
+
+_NUMBERS = (int, float, np.number, np.bool_)
+_NOT_NUMBERS = "SUO"  # NumPy's kinds for bytes, text and objects.
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack each field of the samples along a new first dimension, keeping their nesting."""
+    return collate_field(batch, ())
+
+
+def default_convert(data: Any) -> Any:
+    """Turn the NumPy arrays and scalars in one sample into tensors."""
+    return map_leaves(_convert, data)
+
+
+def _convert(value: Any) -> Any:
+    is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
+    if isinstance(value, np.memmap) or (is_numpy and value.dtype.kind not in _NOT_NUMBERS):
+        return torch.as_tensor(value)
+    return value
+
+
+def collate_field(values: Sequence[Any], path: Path) -> Any:
+    first = values[0]
+    if registered := collate_registered_with_torch(first):
+        return registered(values)
+    if isinstance(first, str | bytes):
+        return values
+    if isinstance(first, np.ndarray):
+        return _stack_arrays(values, path)
+    if isinstance(first, _NUMBERS):
+        return _stack_numbers(values, path)
+    if isinstance(first, torch.Tensor):
+        return stack_tensors(values, path)
+    if is_container(first):
+        fields = columns(values, path)
+        return rebuild(first, {key: collate_field(column, (*path, key)) for key, column in fields.items()})
+    raise _unsupported(values, 0, path)
+
+
+def stack_tensors(values: Sequence[torch.Tensor], path: Path = ()) -> torch.Tensor:
+    first = values[0]
+    if first.is_nested or first.layout != torch.strided:
+        raise RuntimeError(f"{field_name(path)} is a sparse or nested tensor: stack it in a collate_fn.")
+    try:
+        if type(first) is torch.Tensor and first.is_cpu and not first.is_quantized:
+            dtype = first.dtype
+            if all(value.dtype is dtype and not value.requires_grad for value in values):
+                out = current.workspace.allocate((len(values), *first.shape), dtype)
+                return torch.stack(tuple(values), out=out)
+        return torch.stack(tuple(values))
+    except (RuntimeError, TypeError, AttributeError) as error:
+        raise _mismatch(values, path) or error from None
+
+
+def _mismatch(values: Sequence[Any], path: Path) -> Exception | None:
+    for place, value in enumerate(values):
+        if not isinstance(value, torch.Tensor):
+            return _unsupported(values, place, path)
+        if value.shape != values[0].shape:
+            return RuntimeError(
+                f"{field_name(path)} has shape {list(values[0].shape)} in {sample_name(0, values)} but "
+                f"{list(value.shape)} in {sample_name(place, values)}. Give them one size, or use "
+                "collate_fn=stoker.collate.Pad() to pad them, or stoker.collate.Lists() to keep them apart."
+            )
+    return None
+
+
+def _stack_arrays(values: Sequence[npt.NDArray[Any]], path: Path) -> torch.Tensor:
+    first = values[0]
+    if first.dtype.kind in _NOT_NUMBERS:
+        raise _unsupported(values, 0, path)
+    try:
+        # Joining checks the dtype and every dimension but the first, without a tensor for each sample.
+        if len(set(map(len, values))) == 1:
+            out = current.workspace.allocate((len(values), *first.shape), TORCH_DTYPES[first.dtype])
+            np.concatenate(values, out=out.numpy().reshape(-1, *first.shape[1:]), casting="no")
+            return out
+    except (TypeError, ValueError, KeyError):
+        pass  # Mixed dtypes are promoted, and mistakes explained, as for tensors.
+    tensors = []
+    for place, value in enumerate(values):
+        try:
+            tensors.append(torch.as_tensor(value))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise type(error)(f"{field_name(path)} of {sample_name(place, values)}: {error}") from None
+    return stack_tensors(tensors, path)
+
+
+def _stack_numbers(values: Sequence[Any], path: Path) -> torch.Tensor:
+    kind = type(values[0])
+    try:
+        if len(set(map(type, values))) == 1:
+            return torch.from_numpy(np.fromiter(values, kind, len(values)))
+    except (TypeError, ValueError, OverflowError):
+        pass  # Such as an enum, or an integer too large: torch's rules and errors apply.
+    try:
+        return torch.tensor(values, dtype=torch.float64 if kind is float else None)
+    except (TypeError, ValueError, RuntimeError) as error:
+        odd = next((place for place, value in enumerate(values) if not isinstance(value, _NUMBERS)), None)
+        cause = error if odd is None else _unsupported(values, odd, path)
+        raise type(error)(f"Cannot collate the numbers in {field_name(path)}: {cause}") from None
+
+
+def _unsupported(values: Sequence[Any], place: int, path: Path) -> TypeError:
+    value = values[place]
+    kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
+    if type(value).__module__.startswith("PIL."):
+        kind, remedy = "a PIL image", "End the transform with ToTensor()"
+    elif value is None:
+        kind, remedy = "None", "Return a number or a tensor there"
+    else:
+        remedy = "Return tensors, arrays, numbers or strings, in dicts, lists or tuples"
+    return TypeError(
+        f"{field_name(path)} is {kind} in {sample_name(place, values)}, which cannot be stacked. "
+        f"{remedy}, or keep such values with collate_fn=stoker.collate.Lists() or stoker.collate.Pad()."
+    )
