@@ -1,0 +1,76 @@
+"""Where samples come from. Each dataset is imported when it is first asked for."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stoker.datasets.array import ArrayDataset
+    from stoker.datasets.cifar import CIFAR10, CIFAR100
+    from stoker.datasets.coco import CocoCaptions, CocoDetection
+    from stoker.datasets.file import FileDataset
+    from stoker.datasets.folder import DatasetFolder, ImageFolder
+    from stoker.datasets.image_table import ImageTable
+    from stoker.datasets.mnist import MNIST, FashionMNIST
+    from stoker.datasets.split import stratified_split
+    from stoker.datasets.table import TableDataset
+    from stoker.datasets.tar_shards import TarShards
+    from stoker.datasets.tar_writer import write_shards
+    from stoker.datasets.voc import VOCDetection, VOCSegmentation
+    from stoker.datasets.wrappers import CachedDataset, TransformedDataset
+
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "MNIST",
+    "ArrayDataset",
+    "CachedDataset",
+    "CocoCaptions",
+    "CocoDetection",
+    "DatasetFolder",
+    "FashionMNIST",
+    "FileDataset",
+    "ImageFolder",
+    "ImageTable",
+    "TableDataset",
+    "TarShards",
+    "TransformedDataset",
+    "VOCDetection",
+    "VOCSegmentation",
+    "stratified_split",
+    "write_shards",
+]
+
+_MODULES = {
+    "ArrayDataset": "array",
+    "CIFAR10": "cifar",
+    "CIFAR100": "cifar",
+    "CocoCaptions": "coco",
+    "CocoDetection": "coco",
+    "FileDataset": "file",
+    "DatasetFolder": "folder",
+    "ImageFolder": "folder",
+    "ImageTable": "image_table",
+    "MNIST": "mnist",
+    "FashionMNIST": "mnist",
+    "stratified_split": "split",
+    "TableDataset": "table",
+    "TarShards": "tar_shards",
+    "write_shards": "tar_writer",
+    "VOCDetection": "voc",
+    "VOCSegmentation": "voc",
+    "CachedDataset": "wrappers",
+    "TransformedDataset": "wrappers",
+}
+
+if not TYPE_CHECKING:  # A type checker would take every misspelt name to exist.
+
+    def __getattr__(name):
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        raise AttributeError(
+            f"stoker.datasets has no {name!r}. If it is one of torchvision's, use "
+            f"torchvision.datasets.{name}, which works with Stoker's loader and transforms."
+        )
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

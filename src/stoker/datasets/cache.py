@@ -1,0 +1,114 @@
+"""What `cache=` makes: decoded images and other values, kept in memory that all workers share."""
+
+import io
+import os
+import pickle
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.base.workspace import current
+from stoker.datasets.store import Store
+from stoker.io.images import Decoded, Encoded
+
+#: A number of bytes, or a text such as "4GB" or "512 MiB".
+Budget = int | str
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_HEIGHT_AND_WIDTH = struct.Struct("=2I")
+_CHANNELS = {"RGB": (3,), "L": ()}
+#: After this many samples in a row that did not fit, a process takes the cache to be full.
+_PATIENCE = 8
+
+
+def parse_budget(budget: Budget) -> int:
+    expected = f'cache= takes a number of bytes or a size such as "4GB" or "512MiB", not {budget!r}.'
+    if isinstance(budget, str):
+        if not (match := _SIZE.fullmatch(budget)):
+            raise ValueError(expected)
+        number, prefix, binary = match.groups()
+        power = " kmgt".index((prefix or " ").lower())
+        return int(float(number) * (1024 if binary else 1000) ** power)
+    if isinstance(budget, bool) or not isinstance(budget, int | float | np.integer):
+        raise TypeError(expected)
+    if not (budget == 0 or 1 <= budget < float("inf")):
+        raise ValueError(expected)
+    return int(budget)
+
+
+def make_cache(budget: Budget | None) -> "Cache | None":
+    size = 0 if budget is None or budget is False else parse_budget(budget)
+    return Cache(size) if size else None
+
+
+class Cache:
+    """Fills up to its budget and then keeps what it has, which under shuffling is as good as any policy."""
+
+    def __init__(self, size: int) -> None:
+        self._store = Store(size)
+        self._refusals = 0
+
+    def image(self, image: Encoded) -> Any:
+        """The decoded image. One that there is no room for stays encoded, so only its crop is decoded."""
+        source = image.source if isinstance(image.source, bytes) else os.fsencode(image.source)
+        key = f"image {image.mode} {image.exif} ".encode() + source
+        if image.mode not in _CHANNELS:
+            return self.value(key, image.decode)
+        if (record := self._look_up(key)) is not None:
+            shape = _HEIGHT_AND_WIDTH.unpack_from(record) + _CHANNELS[image.mode]
+            return Decoded(record[_HEIGHT_AND_WIDTH.size :].reshape(shape))
+        if self._refusals >= _PATIENCE:
+            return image
+        with current.workspace.meter.stage("decode"):
+            pixels = np.asarray(image.decode())
+        self._keep(key, [_HEIGHT_AND_WIDTH.pack(*pixels.shape[:2]), pixels.data])
+        return Decoded(pixels)
+
+    def value(self, key: bytes, read: Callable[[], Any]) -> Any:
+        """A fresh copy of what `read` gave for this key."""
+        if (record := self._look_up(key)) is not None:
+            return pickle.loads(record.data)  # Written by `_dump` below, in memory that is no file.
+        value = read()
+        if self._refusals < _PATIENCE:
+            self._keep(key, [_dump(value)])
+        return value
+
+    def _keep(self, key: bytes, pieces: list[bytes | memoryview]) -> None:
+        self._refusals = 0 if self._store.put(key, pieces) else self._refusals + 1
+
+    def _look_up(self, key: bytes) -> Any:
+        record, meter = self._store.get(key), current.workspace.meter
+        if record is None:
+            meter.cache_misses += 1
+        else:
+            meter.cache_hits += 1
+        return record
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # torch's own way is slow, and writes the whole storage behind a view.
+        if not isinstance(value, torch.Tensor):
+            return NotImplemented
+        if type(value) is torch.Tensor and not vars(value):
+            try:
+                return torch.from_numpy, (value.numpy().copy(),)
+            except (TypeError, RuntimeError):
+                pass  # A dtype, device or layout that NumPy lacks.
+        return value.clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+
+def _dump(value: Any) -> memoryview:
+    file = io.BytesIO()
+    try:
+        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(
+            f"A cached sample must be picklable, and this one is not ({error}). Return tensors, arrays, "
+            "images or plain data, or do without the cache."
+        ) from error
+    return file.getbuffer()

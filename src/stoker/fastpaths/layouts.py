@@ -1,0 +1,126 @@
+"""What is known about how a dataset makes its samples, and the fastest reading that follows from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from stoker.base.fusion import Fusion, Indices
+from stoker.fastpaths.gather import from_start
+from stoker.io.images import Decoded, Encoded, Rows
+from stoker.transforms.plan import plan_for
+
+Step = Callable[..., Any]
+
+
+def is_ours(step: Step | None) -> bool:
+    return type(step).__module__.startswith("stoker.")
+
+
+class Steps(NamedTuple):
+    """A dataset's three kinds of transform."""
+
+    transform: Step | None = None
+    target_transform: Step | None = None
+    transforms: Step | None = None
+
+    def run(self, sample: Any, target: Any, *, fuse_foreign: bool = False) -> Any:
+        """Transform one pair, whose image may not be decoded yet.
+
+        Another library's transforms draw other numbers when fused, so that is done only on request.
+        """
+        transform, target_transform, transforms = self
+        if isinstance(sample, Encoded | Decoded):
+            if transform is not None and (fuse_foreign or is_ours(transform)):
+                sample, transform = plan_for(transform).apply(sample), None
+            else:
+                sample = sample.decode()
+        if transforms is not None:
+            return transforms(sample, target)
+        if transform is not None:
+            sample = transform(sample)
+        return sample, target if target_transform is None else target_transform(target)
+
+
+@dataclass(slots=True)
+class Columns:
+    """Samples that are rows of arrays: no user code and no randomness, so any order of reading will do."""
+
+    take: Callable[[Indices], Any]
+
+    def fusion(self) -> Fusion:
+        return Fusion(self.take, None, ("one gather for each field",))
+
+
+@dataclass(slots=True)
+class Pictures:
+    """Samples that are an image and a target, before `steps` act on them."""
+
+    image: Callable[[int], Any]
+    target: Callable[[int], Any]
+    #: A batch's images, as `Plan.fill` takes them.
+    images: Callable[[Indices], Any]
+    #: A batch's targets, collated.
+    targets: Callable[[Indices], Any]
+    steps: Steps
+
+    def sample(self, index: int) -> Any:
+        return self.steps.run(self.image(index), self.target(index), fuse_foreign=True)
+
+    def fusion(self) -> Fusion:
+        if self.steps.transforms is not None:
+            return Fusion(reasons=("Joint `transforms` take an image and its target one sample at a time.",))
+        plan = plan_for(self.steps.transform)
+        reasons = plan.reasons
+        if self.steps.target_transform is not None:
+            reasons += ("`target_transform` is your own code, which runs one sample at a time.",)
+        elif plan.whole:
+
+            def batch(indices: Indices) -> list[Any]:
+                return [plan.fill(self.images(indices)), self.targets(indices)]
+
+            return Fusion(batch, self.sample, plan.fused, reasons)
+        return Fusion(None, self.sample, plan.fused, reasons)
+
+
+#: A bare `Fusion` stands for a dataset of which nothing more is known.
+Layout = Columns | Pictures | Fusion
+
+
+def fusion_of(layout: Layout) -> Fusion:
+    return layout if isinstance(layout, Fusion) else layout.fusion()
+
+
+def unfused(reason: str) -> Fusion:
+    return Fusion(reasons=(reason,))
+
+
+def pixel_rows(
+    pixels: Any, target: Callable[[int], Any], targets: Callable[[Indices], Any], steps: Steps
+) -> Layout:
+    """The layout of images that lie in one array or tensor."""
+    array = as_pixels(pixels)
+    if array is None:
+        return unfused("The dataset's `data` is not one uint8 array of grey or RGB images.")
+    return Pictures(
+        lambda index: Decoded(array[index]), target, lambda rows: _rows(array, rows), targets, steps
+    )
+
+
+def as_pixels(data: Any) -> Any:
+    """`data` as an NHW or NHW3 uint8 array, without a copy. None if it is anything else."""
+    if isinstance(data, torch.Tensor) and data.dtype is torch.uint8 and data.is_cpu:
+        data = data.numpy()
+    if isinstance(data, np.ndarray) and data.dtype == np.uint8 and (data.ndim == 3 or data.shape[3:] == (3,)):
+        return data
+    return None
+
+
+def _rows(array: Any, indices: Indices) -> Rows:
+    indices = from_start(indices, len(array))
+    if array.flags.c_contiguous:
+        return Rows(array, indices)
+    # torchvision's CIFAR is a transposed view. Only the batch is packed, never the whole of it.
+    return Rows(np.ascontiguousarray(array[indices]), np.arange(len(indices)))

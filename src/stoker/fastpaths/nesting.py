@@ -1,0 +1,211 @@
+"""The layouts of torch's containers and ours, from those of what they hold."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from stoker.base.fusion import Fusion, Indices
+from stoker.base.workspace import current
+from stoker.collate.default import default_collate
+from stoker.containers import locate
+from stoker.fastpaths.gather import from_start, gather, take_ints
+from stoker.fastpaths.layouts import Columns, Layout, Pictures, fusion_of, unfused
+from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
+from stoker.io.images import Rows
+
+#: Every part is looked at for every batch, which costs more than it gains beyond this many.
+MAX_PARTS = 256
+
+
+def columns_layout(columns: Sequence[Any]) -> Columns:
+    return Columns(lambda indices: [gather(column, indices) for column in columns])
+
+
+def _subset_layout(subset: Any) -> Layout:
+    inner, kept = layout_of(subset.dataset), subset.indices
+    if isinstance(kept, torch.Tensor):
+        kept = kept.numpy(force=True)
+    if not _holds_integers(kept):
+        return unfused("The subset's `indices` are not a sequence of integers.")
+
+    def one(read: Callable[[int], Any]) -> Callable[[int], Any]:
+        return lambda index: read(kept[index])
+
+    def many(read: Callable[[Indices], Any]) -> Callable[[Indices], Any]:
+        return lambda indices: read(take_ints(kept, indices))
+
+    if isinstance(inner, Columns):
+        return Columns(many(inner.take))
+    if isinstance(inner, Pictures):
+        return Pictures(
+            one(inner.image), one(inner.target), many(inner.images), many(inner.targets), inner.steps
+        )
+    return replace(inner, batch=inner.batch and many(inner.batch), sample=inner.sample and one(inner.sample))
+
+
+def _holds_integers(indices: Any) -> bool:
+    if isinstance(indices, np.ndarray):
+        return indices.ndim == 1 and indices.dtype.kind in "iu"
+    if not isinstance(indices, list | tuple | range):
+        return False
+    return not indices or type(indices[0]) is int or isinstance(indices[0], np.integer)
+
+
+class _Joined:
+    """Reads from datasets that lie one after another, given how to read from each."""
+
+    def __init__(self, ends: list[int]) -> None:
+        self.ends = ends
+
+    def one(self, readers: Sequence[Callable[[int], Any]]) -> Callable[[int], Any]:
+        def read(index: int) -> Any:
+            part, inner = locate(self.ends, index)
+            return readers[part](inner)
+
+        return read
+
+    def split(self, indices: Indices) -> Iterator[tuple[int, npt.NDArray[np.intp], Indices]]:
+        """For each part that a batch touches: its number, its places in the batch, and its own indices."""
+        if indices.min() < 0:
+            locate(self.ends, indices.min())  # Too low an index has an error type of its own.
+        indices = from_start(indices, self.ends[-1])
+        parts = np.searchsorted(self.ends, indices, side="right")
+        for part in np.flatnonzero(np.bincount(parts)).tolist():
+            places = np.flatnonzero(parts == part)
+            yield part, places, indices[places] - (self.ends[part - 1] if part else 0)
+
+    def collated(
+        self, readers: Sequence[Callable[[Indices], Any]], sample: Callable[[int], Any]
+    ) -> Callable[[Indices], Any]:
+        def read(indices: Indices) -> Any:
+            parts, places, inner = zip(*self.split(indices), strict=True)
+            pieces = [readers[part](rows) for part, rows in zip(parts, inner, strict=True)]
+            batch = pieces[0] if len(pieces) == 1 else _interleave(pieces, places, len(indices))
+            if batch is None:
+                return default_collate(tuple([sample(index) for index in indices.tolist()]))
+            return batch
+
+        return read
+
+    def images(self, parts: Sequence[Pictures]) -> Callable[[Indices], Any]:
+        def read(indices: Indices) -> Any:
+            pieces = [(places, parts[part].images(inner)) for part, places, inner in self.split(indices)]
+            shapes = {piece.array.shape[1:] if isinstance(piece, Rows) else None for _, piece in pieces}
+            if len(shapes) == 1 and (shape := shapes.pop()):
+                array = np.empty((len(indices), *shape), np.uint8)
+                for places, rows in pieces:
+                    array[places] = rows.array[rows.indices]
+                return Rows(array, np.arange(len(indices)))
+            images = [None] * len(indices)
+            for places, piece in pieces:
+                for inner, place in enumerate(places.tolist()):
+                    images[place] = piece[inner]
+            return images
+
+        return read
+
+
+def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], size: int) -> Any:
+    """One batch from its collated pieces. None unless they are like tensors, or like lists of those."""
+    first = pieces[0]
+    if any(type(piece) is not type(first) for piece in pieces):
+        return None
+    if type(first) is list and all(len(piece) == len(first) for piece in pieces):
+        fields = [_interleave(field, places, size) for field in zip(*pieces, strict=True)]
+        return None if any(field is None for field in fields) else fields
+    if type(first) is not torch.Tensor or not all(_plain_and_alike(piece, first) for piece in pieces):
+        return None
+    batch = current.workspace.allocate((size, *first.shape[1:]), first.dtype)
+    for piece, rows in zip(pieces, places, strict=True):
+        batch.view(size, -1).view(torch.uint8).numpy()[rows] = _bytes_of(piece)
+    return batch
+
+
+def _plain_and_alike(piece: torch.Tensor, first: torch.Tensor) -> bool:
+    plain = piece.is_cpu and piece.is_contiguous() and piece.numel() > 0 and not piece.requires_grad
+    return plain and piece.dtype is first.dtype and piece.shape[1:] == first.shape[1:]
+
+
+def _bytes_of(piece: torch.Tensor) -> Any:
+    return piece.view(len(piece), -1).view(torch.uint8).numpy()
+
+
+def _concat_layout(concat: Any) -> Layout:
+    datasets = concat.datasets
+    if len(datasets) > MAX_PARTS:
+        return unfused(f"A ConcatDataset of more than {MAX_PARTS} datasets is read sample by sample.")
+    joined, layouts = _Joined(concat.cumulative_sizes), [layout_of(dataset) for dataset in datasets]
+
+    columns = [layout.take for layout in layouts if isinstance(layout, Columns)]
+    if len(columns) == len(layouts):
+        return Columns(joined.collated(columns, concat.__getitem__))
+
+    pictures = [layout for layout in layouts if isinstance(layout, Pictures)]
+    if len(pictures) == len(layouts) and all(_same_steps(part, pictures[0]) for part in pictures):
+        target = joined.one([part.target for part in pictures])
+        return Pictures(
+            joined.one([part.image for part in pictures]),
+            target,
+            joined.images(pictures),
+            joined.collated([part.targets for part in pictures], target),
+            pictures[0].steps,
+        )
+
+    # Random keys go to the samples in order, so parts with transforms of their own take turns.
+    fusions = [fusion_of(layout) for layout in layouts]
+    sample = joined.one([f.sample or d.__getitem__ for f, d in zip(fusions, datasets, strict=True)])
+    return _sample_by_sample(sample, fusions)
+
+
+def _same_steps(one: Pictures, other: Pictures) -> bool:
+    return all(a is b for a, b in zip(one.steps, other.steps, strict=True))
+
+
+def _sample_by_sample(sample: Callable[[int], Any], parts: Sequence[Fusion]) -> Fusion:
+    def batch(indices: Indices) -> Any:
+        return default_collate([sample(index) for index in indices.tolist()])
+
+    return Fusion(
+        batch if all(part.batch for part in parts) else None,
+        sample if any(part.sample for part in parts) else None,
+        tuple(dict.fromkeys(phrase for part in parts for phrase in part.fused)),
+        tuple(dict.fromkeys(reason for part in parts for reason in part.reasons)),
+    )
+
+
+def _concat_path(concat: Any, index: int) -> str | None:
+    part, inner = locate(concat.cumulative_sizes, index)
+    return path_of(concat.datasets[part], inner)
+
+
+def _stacked(stack: Any) -> Any:
+    return stack.datasets.values() if isinstance(stack.datasets, dict) else stack.datasets
+
+
+def _stack_layout(stack: Any) -> Layout:
+    takes = []
+    for dataset in _stacked(stack):
+        layout = layout_of(dataset)
+        if not isinstance(layout, Columns):
+            return unfused("A StackDataset is read in whole batches only if it holds tensors and arrays.")
+        takes.append(layout.take)
+    if isinstance(stack.datasets, dict):
+        named = list(zip(stack.datasets, takes, strict=True))
+        return Columns(lambda indices: {name: take(indices) for name, take in named})
+    return Columns(lambda indices: [take(indices) for take in takes])
+
+
+def _stack_path(stack: Any, index: int) -> str | None:
+    paths = {path for dataset in _stacked(stack) if (path := path_of(dataset, index))}
+    return paths.pop() if len(paths) == 1 else None
+
+
+def register_containers(module: str) -> None:
+    register(f"{module}.TensorDataset", Kind(lambda dataset: columns_layout(dataset.tensors)))
+    register(f"{module}.Subset", Kind(_subset_layout, lambda s, index: path_of(s.dataset, s.indices[index])))
+    register(f"{module}.ConcatDataset", Kind(_concat_layout, _concat_path))
+    register(f"{module}.StackDataset", Kind(_stack_layout, _stack_path))

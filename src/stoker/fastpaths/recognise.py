@@ -1,0 +1,61 @@
+"""Datasets are recognised by the `__getitem__` that really runs, not by their ancestry."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from stoker.fastpaths.layouts import Layout, unfused
+
+
+class Kind(NamedTuple):
+    """What can be said of every dataset that has a certain `__getitem__`."""
+
+    layout: Callable[[Any], Layout]
+    path: Callable[[Any, Any], str | None] = lambda dataset, index: None
+
+
+_KINDS: dict[str, Kind] = {}
+
+
+def register(class_name: str, kind: Kind) -> None:
+    """Describe the `__getitem__` of a class, which is named in full and need not be imported."""
+    _KINDS[f"{class_name}.__getitem__"] = kind
+
+
+def defined_as(function: Any) -> str | None:
+    """The full name under which a function was written. Unlike `__qualname__`, no wrapper copies it."""
+    try:
+        return f"{function.__globals__['__name__']}.{function.__code__.co_qualname}"
+    except (AttributeError, KeyError):
+        return None
+
+
+def layout_of(dataset: Any) -> Layout:
+    cls = type(dataset)
+    name = defined_as(getattr(cls, "__getitem__", None))
+    kind = _KINDS.get(name or "")
+    if name is None or kind is None:
+        return unfused(f"{cls.__name__} has a `__getitem__` of its own, which is called for each sample.")
+    attributes = getattr(dataset, "__dict__", ())
+    if "__getitem__" in attributes or "__getitems__" in attributes:
+        return unfused(f"This {cls.__name__} has had its `__getitem__` or `__getitems__` replaced.")
+    read_many = getattr(cls, "__getitems__", None)
+    if read_many is not None and not _is_original(read_many, name):
+        return unfused(f"{cls.__name__} has a `__getitems__` of its own, which is called for each batch.")
+    return kind.layout(dataset)
+
+
+def _is_original(read_many: Any, read_one: str) -> bool:
+    name = defined_as(getattr(read_many, "fget", read_many)) or ""
+    return name.startswith("stoker.") or name == read_one.replace("__getitem__", "__getitems__")
+
+
+def path_of(dataset: Any, index: Any) -> str | None:
+    """The file behind a sample, or None where that is not known. It never raises."""
+    try:
+        # A subclass that adds to `__getitem__` nearly always reads the same file.
+        for cls in type(dataset).__mro__:
+            if kind := _KINDS.get(defined_as(vars(cls).get("__getitem__")) or ""):
+                return kind.path(dataset, index)
+    except Exception:  # The caller is reporting another error, which matters more.
+        pass
+    return None
