@@ -1,4 +1,4 @@
-"""Datasets made of tensors or of other datasets. Frameworks test for torch's classes, so these extend them."""
+"""Datasets made of tensors or of other datasets. They extend torch's classes, which frameworks test for."""
 
 import math
 import warnings

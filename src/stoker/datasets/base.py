@@ -90,7 +90,7 @@ class PairDataset(TransformingDataset):
         return None
 
     def _layout(self) -> Layout:
-        if any(step is not None for step in self._steps()):
+        if self._steps().any():
             return unfused(f"The transforms of a {type(self).__name__} run one sample at a time.")
         columns = self._columns()
         if columns is None:

@@ -14,6 +14,9 @@ from stoker.transforms.plan import plan_for
 
 Step = Callable[..., Any]
 
+#: Stands for the target, or a batch of them, in a dataset whose samples are inputs alone.
+NO_TARGET = object()
+
 
 def is_ours(step: Step | None) -> bool:
     return type(step).__module__.startswith("stoker.")
@@ -26,6 +29,24 @@ class Steps(NamedTuple):
     target_transform: Step | None = None
     transforms: Step | None = None
 
+    def any(self) -> bool:
+        return self.transform is not None or self.target_transform is not None or self.transforms is not None
+
+    def run_on(self, sample: Any) -> Any:
+        """Transform a sample of any structure: of a tuple or a list, the first two fields."""
+        if not self.any():
+            return sample
+        if not isinstance(sample, tuple | list):
+            return self.run(sample, NO_TARGET)
+        if len(sample) == 1:
+            fields = [self.run(sample[0], NO_TARGET)]
+        else:
+            fields = self.run(sample[0], sample[1])
+            if type(sample) is tuple and len(sample) == 2:
+                return fields
+            fields = [*fields, *sample[2:]]
+        return getattr(sample, "_make", type(sample))(fields)
+
     def run(self, sample: Any, target: Any, *, fuse_foreign: bool = False) -> Any:
         """Transform one pair, whose image may not be decoded yet.
 
@@ -37,6 +58,13 @@ class Steps(NamedTuple):
                 sample, transform = plan_for(transform).apply(sample), None
             else:
                 sample = sample.decode()
+        if target is NO_TARGET:
+            if target_transform is not None or transforms is not None:
+                raise TypeError(
+                    "`target_transform` and `transforms` need samples that are (input, target) tuples. For "
+                    "other samples use `transform`, which is given all of one."
+                )
+            return sample if transform is None else transform(sample)
         if transforms is not None:
             return transforms(sample, target)
         if transform is not None:
@@ -78,8 +106,9 @@ class Pictures:
             reasons += ("`target_transform` is your own code, which runs one sample at a time.",)
         elif plan.whole:
 
-            def batch(indices: Indices) -> list[Any]:
-                return [plan.fill(self.images(indices)), self.targets(indices)]
+            def batch(indices: Indices) -> Any:
+                images, targets = plan.fill(self.images(indices)), self.targets(indices)
+                return images if targets is NO_TARGET else [images, targets]
 
             return Fusion(batch, self.sample, plan.fused, reasons)
         return Fusion(None, self.sample, plan.fused, reasons)

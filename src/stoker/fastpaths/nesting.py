@@ -13,7 +13,7 @@ from stoker.base.workspace import current
 from stoker.collate.default import default_collate
 from stoker.containers import locate
 from stoker.fastpaths.gather import from_start, gather, take_ints
-from stoker.fastpaths.layouts import Columns, Layout, Pictures, fusion_of, unfused
+from stoker.fastpaths.layouts import NO_TARGET, Columns, Layout, Pictures, fusion_of, unfused
 from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
 from stoker.io.images import Rows
 
@@ -114,6 +114,8 @@ def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], s
     first = pieces[0]
     if any(type(piece) is not type(first) for piece in pieces):
         return None
+    if first is NO_TARGET:
+        return first
     if type(first) is list and all(len(piece) == len(first) for piece in pieces):
         fields = [_interleave(field, places, size) for field in zip(*pieces, strict=True)]
         return None if any(field is None for field in fields) else fields
