@@ -1,0 +1,1 @@
+"""Stoker against torch and other loaders. The method is in docs/benchmarks.md."""
