@@ -1,0 +1,100 @@
+// Loops that compilers vectorise by themselves. Each set of kernels compiles its own copy.
+#pragma once
+
+#include "kernels.h"
+
+namespace stoker::loops {
+
+using In = const uint8_t* __restrict;
+using Out = uint8_t* __restrict;
+
+inline void from_planes(In in, ptrdiff_t plane, Out out, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+        for (int c = 0; c < 3; ++c) out[3 * i + c] = (in + c * plane)[i];
+}
+
+inline void to_planes(In in, Out out, ptrdiff_t plane, size_t count) {
+    Out red = out, green = out + plane, blue = out + 2 * plane;
+    for (size_t i = 0; i < count; ++i) red[i] = in[3 * i], green[i] = in[3 * i + 1], blue[i] = in[3 * i + 2];
+}
+
+inline void drop_fourth(In in, Out out, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+        for (int c = 0; c < 3; ++c) out[3 * i + c] = in[4 * i + c];
+}
+
+// The BT.601 weights in 16 bits.
+inline void luma(In in, Out out, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+        out[i] = uint8_t((19595 * in[3 * i] + 38470 * in[3 * i + 1] + 7471 * in[3 * i + 2] + 32768) >> 16);
+}
+
+inline void triple(In in, Out out, size_t count) {
+    for (size_t i = 0; i < count; ++i) out[3 * i] = out[3 * i + 1] = out[3 * i + 2] = in[i];
+}
+
+inline void blend(In base, In in, float factor, Out out, size_t count) {
+    for (size_t i = 0; i < count; ++i)
+        out[i] = uint8_t(std::clamp(int(float(base[i]) + factor * float(in[i] - base[i])), 0, 255));
+}
+
+// The rounded mean of a 3x3 neighbourhood whose centre counts five times.
+inline void smooth(In in, ptrdiff_t stride, ptrdiff_t step, Out out, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+        uint16_t sum = uint16_t(4 * in[i] + 6);
+        for (int y = -1; y <= 1; ++y)
+            for (int x = -1; x <= 1; ++x) sum += (in + y * stride + x * step)[i];
+        out[i] = uint8_t(sum / 13);
+    }
+}
+
+// A round trip through 8-bit HSV. Where Pillow's result hangs on a rounding, the precision here is Pillow's.
+inline void turn_hue_in_planes(Out red, Out green, Out blue, int shift, size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+        const int r = red[i], g = green[i], b = blue[i];
+        const int value = std::max(r, std::max(g, b)), range = value - std::min(r, std::min(g, b));
+        const int behind = r == value ? b : g == value ? r : g, ahead = r == value ? g : g == value ? b : r;
+        const int corner = r == value ? 0 : g == value ? 2 : 4;
+        const float divisor = float(std::max(range, 1));
+        const float sixths = float(double(corner) + double(float(value - behind) / divisor) -
+                                   double(float(value - ahead) / divisor));
+        const double turns = double(sixths) / 6 + 1;
+        const int hue = (int(double(float(turns - int(turns))) * 255) + shift) & 255;
+        const int saturation = int(float(255 * range) / float(std::max(value, 1)));
+
+        const int sector = 6 * hue / 255, within = 6 * hue - 255 * sector;
+        const int depth = value * saturation;
+        const int low = value - (depth + 127) / 255;
+        const int middle = value - (depth * (sector & 1 ? within : 255 - within) + 32512) / 65025;
+        const int bit = 1 << sector;
+        red[i] = uint8_t(bit & 0b1100001 ? value : bit & 0b0010010 ? middle : low);
+        green[i] = uint8_t(bit & 0b0000110 ? value : bit & 0b1001001 ? middle : low);
+        blue[i] = uint8_t(bit & 0b0011000 ? value : bit & 0b0100100 ? middle : low);
+    }
+}
+
+inline void turn_hue(In in, int shift, Out out, size_t count) {
+    constexpr size_t kRun = 256;
+    uint8_t planes[3 * kRun];
+    for (size_t i = 0; i < count; i += kRun) {
+        const size_t run = std::min(kRun, count - i);
+        to_planes(in + 3 * i, planes, kRun, run);
+        turn_hue_in_planes(planes, planes + kRun, planes + 2 * kRun, shift, run);
+        from_planes(planes, kRun, out + 3 * i, run);
+    }
+}
+
+// `Compiled<loop>::run` is a loop as one instruction set runs it.
+template <template <auto> class Compiled>
+void install(Kernels& set) {
+    set.from_planes = Compiled<from_planes>::run;
+    set.to_planes = Compiled<to_planes>::run;
+    set.drop_fourth = Compiled<drop_fourth>::run;
+    set.luma = Compiled<luma>::run;
+    set.triple = Compiled<triple>::run;
+    set.turn_hue = Compiled<turn_hue>::run;
+    set.blend = Compiled<blend>::run;
+    set.smooth = Compiled<smooth>::run;
+}
+
+}  // namespace stoker::loops

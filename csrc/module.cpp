@@ -1,0 +1,271 @@
+// The Python interface. Arguments are checked and turned into plain views, and then the GIL is released.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <variant>
+
+#include "file.h"
+#include "jpeg.h"
+#include "output.h"
+#include "pixels.h"
+#include "program.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace stoker {
+namespace {
+
+using Bytes = nb::ndarray<const uint8_t, nb::device::cpu>;
+using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Programs =
+    nb::ndarray<const double, nb::shape<-1, -1, kInstructionSize>, nb::c_contig, nb::device::cpu>;
+using Destination = nb::ndarray<nb::ndim<4>, nb::c_contig, nb::device::cpu>;
+
+struct Clock {
+    std::chrono::steady_clock::time_point last = std::chrono::steady_clock::now();
+    double lap() {
+        const auto before = std::exchange(last, std::chrono::steady_clock::now());
+        return std::chrono::duration<double>(last - before).count();
+    }
+};
+
+// A JPEG whose header has been read.
+struct Jpeg {
+    Shape shape;
+    std::span<const uint8_t> content;
+    // One of these owns the content.
+    Buffer buffer;
+    nb::object bytes;
+    double read_seconds;
+};
+
+// A Pillow RGB image, lent through the Arrow C data interface as a list of four bytes a pixel.
+struct Lent {
+    struct ArrowArray {
+        int64_t length, null_count, offset, n_buffers, n_children;
+        const void** buffers;
+        ArrowArray** children;
+        ArrowArray* dictionary;
+        void (*release)(ArrowArray*);
+    };
+
+    nb::capsule owner;
+    Pixels pixels;
+
+    Lent(nb::capsule capsule, int64_t height, int64_t width) : owner(capsule) {
+        const Shape shape = checked_shape(height, width, 3);
+        const auto* list = static_cast<const ArrowArray*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array"));
+        if (!list) throw nb::python_error();
+        const ArrowArray* bytes = list->release && list->n_children == 1 ? list->children[0] : nullptr;
+        if (!bytes || bytes->length != 4 * height * width || bytes->n_buffers != 2 || !bytes->buffers[1] ||
+            list->offset || bytes->offset)
+            throw nb::value_error("the Arrow array does not hold four bytes a pixel");
+        const auto* data = static_cast<const uint8_t*>(bytes->buffers[1]);
+        pixels = {shape, data, 4 * width, 4, 1, data + bytes->length};
+    }
+};
+
+// The image whose rows run along `axis` of the array.
+Pixels pixels_of(const Bytes& array, size_t axis) {
+    const bool has_channels = array.ndim() == axis + 3;
+    if (!has_channels && array.ndim() != axis + 2) throw nb::value_error("an image is HW or HWC");
+    const Shape shape =
+        checked_shape(array.shape(axis), array.shape(axis + 1), has_channels ? array.shape(axis + 2) : 1);
+    const uint8_t* end = array.data() + 1;
+    for (size_t i = 0; i < array.ndim(); ++i)
+        end += std::max<int64_t>(array.stride(i), 0) * std::max<int64_t>(array.shape(i) - 1, 0);
+    return {shape,
+            array.data(),
+            array.stride(axis),
+            array.stride(axis + 1),
+            has_channels ? array.stride(axis + 2) : 1,
+            end};
+}
+
+// Runs program i on an image, and writes the result as sample i of the destination.
+class Renderer {
+public:
+    Renderer(size_t count, const Programs& programs, const Output& output, const Destination& out)
+        : programs_(programs.data()),
+          program_size_(programs.shape(1) * kInstructionSize),
+          output_(output),
+          out_(static_cast<uint8_t*>(out.data())),
+          shape_(output.channels_last() ? checked_shape(out.shape(1), out.shape(2), out.shape(3))
+                                        : checked_shape(out.shape(2), out.shape(3), out.shape(1))) {
+        if (programs.shape(0) != count || out.shape(0) != count)
+            throw nb::value_error("each image needs one program and one place in the destination");
+        if (int(out.itemsize()) != output.item_size() || shape_.channels != output.channels() ||
+            uintptr_t(out_) % out.itemsize())
+            throw nb::value_error("the destination does not suit the output");
+    }
+    ~Renderer() { scratch_.shrink(); }
+
+    // Returns the part of the source that `finish` needs.
+    Box start(size_t i, Shape source) {
+        program_.load({programs_ + i * program_size_, program_size_}, source);
+        if (program_.result() != shape_)
+            throw nb::value_error("a result differs in shape from the destination");
+        scratch_.restart();
+        return program_.needed();
+    }
+    void finish(size_t i, const Image& part) {
+        const size_t bytes = size_t(shape_.height) * shape_.width * shape_.channels * output_.item_size();
+        output_.write(program_.run(part, scratch_), out_ + i * bytes);
+    }
+    Scratch& scratch() { return scratch_; }
+
+private:
+    static Scratch& this_threads_scratch() {
+        thread_local Scratch scratch;
+        return scratch;
+    }
+
+    const double* programs_;
+    size_t program_size_;
+    const Output& output_;
+    uint8_t* out_;
+    Shape shape_;
+    Program program_;
+    Scratch& scratch_ = this_threads_scratch();
+};
+
+using Request = std::tuple<nb::bytes, bool, int, bool>;
+
+nb::list open_jpegs(const std::vector<Request>& requests, int64_t max_pixels, size_t budget) {
+    std::vector<Jpeg> jpegs(requests.size());
+    for (size_t i = 0; i < requests.size(); ++i) {
+        const auto& [source, is_path, channels, upright] = requests[i];
+        if (channels != 0 && channels != 1 && channels != 3) throw nb::value_error("channels is 0, 1 or 3");
+        jpegs[i].bytes = source;
+        jpegs[i].content = {static_cast<const uint8_t*>(source.data()), source.size()};
+    }
+    std::vector<bool> accepted;
+    {
+        nb::gil_scoped_release released;
+        Clock clock;
+        for (size_t i = 0, held = 0; i < requests.size() && held <= budget; ++i) {
+            const auto& [source, is_path, channels, upright] = requests[i];
+            Jpeg& jpeg = jpegs[i];
+            if (is_path)
+                jpeg.content = read_jpeg_file({jpeg.content.begin(), jpeg.content.end()}, jpeg.buffer);
+            const auto shape = inspect_jpeg(jpeg.content, {channels, upright, max_pixels});
+            jpeg.shape = shape.value_or(Shape{});
+            jpeg.read_seconds = clock.lap();
+            accepted.push_back(shape.has_value());
+            held += jpeg.buffer.capacity();
+        }
+    }
+    nb::list opened;
+    for (size_t i = 0; i < accepted.size(); ++i)
+        opened.append(accepted[i] ? nb::cast(std::move(jpegs[i])) : nb::none());
+    return opened;
+}
+
+auto render(const nb::tuple& images, const Programs& programs, const Output& output, const Destination& out) {
+    Renderer renderer(images.size(), programs, output, out);
+    std::vector<Bytes> arrays;
+    std::vector<std::variant<const Jpeg*, Pixels>> sources;
+    for (nb::handle image : images) {
+        if (nb::isinstance<Jpeg>(image)) {
+            sources.push_back(nb::cast<const Jpeg*>(image));
+        } else if (nb::isinstance<Lent>(image)) {
+            sources.push_back(nb::cast<const Lent&>(image).pixels);
+        } else if (nb::try_cast(image, arrays.emplace_back(), false) && arrays.back().is_valid()) {
+            sources.push_back(pixels_of(arrays.back(), 0));
+        } else {
+            throw nb::type_error("an image is a Jpeg, a Lent or an array of uint8");
+        }
+    }
+
+    std::vector<size_t> declined;
+    std::vector<double> decode_seconds(sources.size()), transform_seconds(sources.size());
+    nb::gil_scoped_release released;
+    Clock clock;
+    for (size_t i = 0; i < sources.size(); ++i) {
+        std::optional<Image> part;
+        if (const Pixels* pixels = std::get_if<Pixels>(&sources[i])) {
+            part = pixels->read(renderer.start(i, pixels->shape), renderer.scratch());
+        } else {
+            const Jpeg& jpeg = *std::get<const Jpeg*>(sources[i]);
+            const auto [height, width, channels] = jpeg.shape;
+            const Box box = renderer.start(i, checked_shape(height, width, channels));
+            part = decode_jpeg(jpeg.content, jpeg.shape, box, renderer.scratch());
+            decode_seconds[i] = clock.lap();
+        }
+        part ? renderer.finish(i, *part) : declined.push_back(i);
+        transform_seconds[i] = clock.lap();
+    }
+    return std::tuple(declined, decode_seconds, transform_seconds);
+}
+
+void render_rows(const Bytes& array, const Indices& indices, const Programs& programs, const Output& output,
+                 const Destination& out) {
+    const size_t count = indices.shape(0);
+    Renderer renderer(count, programs, output, out);
+    const Pixels first = pixels_of(array, 1);
+    const int64_t length = array.shape(0);
+    std::vector<Pixels> images(count, first);
+    for (size_t i = 0; i < count; ++i) {
+        const int64_t index = indices(i);
+        if (index < -length || index >= length)
+            throw nb::index_error(
+                nb::str("Index {} is out of range for {} images.").format(index, length).c_str());
+        images[i].data += (index < 0 ? index + length : index) * array.stride(0);
+    }
+
+    nb::gil_scoped_release released;
+    const int64_t prefetched = std::min<int64_t>(array.stride(0), 4096);
+    for (size_t i = 0; i < count; ++i) {
+        // Shuffled rows are too short for the processor to see them coming.
+        for (int64_t at = 0; i + 1 < count && at < prefetched; at += 64)
+            __builtin_prefetch(images[i + 1].data + at);
+        renderer.finish(i, images[i].read(renderer.start(i, first.shape), renderer.scratch()));
+    }
+}
+
+std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.width, shape.channels}; }
+
+}  // namespace
+}  // namespace stoker
+
+NB_MODULE(_native, m) {
+    using namespace stoker;
+    m.attr("DECODES_JPEG") = decodes_jpeg();
+    m.attr("INSTRUCTION_SIZE") = kInstructionSize;
+
+    nb::class_<Jpeg>(m, "Jpeg")
+        .def_prop_ro("shape", [](const Jpeg& jpeg) { return as_tuple(jpeg.shape); })
+        .def_ro("read_seconds", &Jpeg::read_seconds);
+    nb::class_<Lent>(m, "Lent")
+        .def(nb::init<nb::capsule, int64_t, int64_t>(), "capsule"_a, "height"_a, "width"_a)
+        .def_prop_ro("shape", [](const Lent& lent) { return as_tuple(lent.pixels.shape); });
+    nb::class_<Output>(m, "Output")
+        .def(
+            "__init__",
+            [](Output* self, const nb::bytes& table, int item_size, bool channels_last,
+               const std::vector<float>& mean, const std::vector<float>& deviation) {
+                new (self) Output({static_cast<const uint8_t*>(table.data()), table.size()}, int(mean.size()),
+                                  item_size, channels_last, mean, deviation);
+            },
+            "table"_a, "item_size"_a, "channels_last"_a, "mean"_a, "deviation"_a)
+        .def_prop_ro("uses_arithmetic", &Output::uses_arithmetic);
+
+    m.def("open_jpegs", open_jpegs, "requests"_a, "max_pixels"_a, "budget"_a);
+    m.def("render", render, "images"_a, "programs"_a, "output"_a, "out"_a.noconvert());
+    m.def("render_rows", render_rows, "array"_a.noconvert(), "indices"_a, "programs"_a, "output"_a,
+          "out"_a.noconvert());
+
+    m.def("use_kernels", use_kernels, "name"_a);
+    m.def("available_kernels", [] {
+        std::vector<std::string_view> names;
+        for (const Kernels* set : available_kernels()) names.push_back(set->name);
+        return names;
+    });
+    // Threads may still hold images when the interpreter exits.
+    nb::set_leak_warnings(false);
+}

@@ -1,0 +1,71 @@
+// A list of operations on one image, of which only the pixels that reach the result are computed.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "geometry.h"
+
+namespace stoker {
+
+// An instruction is an Op and its arguments, as kInstructionSize doubles.
+enum class Op {
+    Skip,
+    Window,        // top, left, height, width, Border, red, green, blue
+    Resize,        // height, width, Filter, Style
+    Flip,          // across, down
+    Warp,          // six of the matrix, Filter, red, green, blue
+    Brightness,    // factor
+    Contrast,      // factor
+    Saturation,    // factor
+    Sharpness,     // factor
+    Hue,           // shift
+    Grey,          // channels
+    Posterize,     // bits
+    Solarize,      // threshold
+    Autocontrast,  //
+    Equalize,      //
+};
+inline constexpr size_t kInstructionSize = 11;
+
+// Throws unless the core can hold an image of this shape.
+Shape checked_shape(int64_t height, int64_t width, int64_t channels);
+
+class Program {
+public:
+    // Checks the instructions, and works back from the result to the part of the source that it depends on.
+    void load(std::span<const double> instructions, Shape source);
+    Shape result() const { return result_; }
+    Box needed() const { return needed_; }
+    // `image` is the part of the source under needed().
+    Image run(Image image, Scratch& scratch) const;
+
+private:
+    struct Stage {
+        Op op;
+        std::array<double, kInstructionSize - 1> arguments;
+        Shape in, out;
+        // The part of the input that the stage is given, and the part of its output that it hands on.
+        Box given, wanted;
+        std::optional<Resampler> resampler;
+
+        int whole_number(int index, int least, int most) const;
+        template <class Enum>
+        Enum choice(int index, Enum last) const {
+            return Enum(whole_number(index, 0, int(last)));
+        }
+        Colour colour(int index) const;
+        float factor() const;
+        Box window_box() const;
+
+        Shape output_shape() const;
+        Box input_for_wanted();
+        Image run(const Image& image, Scratch& scratch) const;
+    };
+
+    std::vector<Stage> stages_;
+    Shape result_{};
+    Box needed_{};
+};
+
+}  // namespace stoker

@@ -1,0 +1,76 @@
+"""The C++ core. docs/native.md describes it, and csrc/program.h lists the instructions."""
+
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+import numpy.typing as npt
+
+DECODES_JPEG: bool
+INSTRUCTION_SIZE: int
+
+@final
+class Jpeg:
+    """A JPEG in memory, whose header has been read."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+    @property
+    def read_seconds(self) -> float: ...
+
+@final
+class Lent:
+    """The memory of a Pillow RGB image, from the second capsule of its `__arrow_c_array__`."""
+
+    def __init__(self, capsule: object, height: int, width: int) -> None: ...
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+
+@final
+class Output:
+    """What each byte of each channel becomes. `mean` and `deviation` only hint at a faster way."""
+
+    def __init__(
+        self,
+        table: bytes,
+        item_size: int,
+        channels_last: bool,
+        mean: Sequence[float],
+        deviation: Sequence[float],
+    ) -> None: ...
+    @property
+    def uses_arithmetic(self) -> bool: ...
+
+def open_jpegs(
+    requests: Sequence[tuple[bytes, bool, int, bool]], max_pixels: int, budget: int
+) -> list[Jpeg | None]:
+    """Read files until they fill `budget` bytes. None stands for one that is left to Pillow.
+
+    A request is a path or content, whether it is a path, the channels wanted (0: the file's own),
+    and whether EXIF orientation matters.
+    """
+
+def render(
+    images: tuple[Jpeg | Lent | npt.NDArray[np.uint8], ...],
+    programs: npt.NDArray[np.float64],
+    output: Output,
+    out: npt.NDArray[Any],
+) -> tuple[list[int], list[float], list[float]]:
+    """Run `programs[i]` on `images[i]`, into `out[i]`.
+
+    Returns the places of the JPEGs left to Pillow, and each image's seconds of decoding and of the rest.
+    """
+
+def render_rows(
+    array: npt.NDArray[np.uint8],
+    indices: npt.NDArray[np.int64],
+    programs: npt.NDArray[np.float64],
+    output: Output,
+    out: npt.NDArray[Any],
+) -> None:
+    """Run `programs[i]` on `array[indices[i]]`, into `out[i]`."""
+
+def available_kernels() -> list[str]:
+    """The sets of kernels that this processor runs, fastest first."""
+
+def use_kernels(name: str) -> None: ...
