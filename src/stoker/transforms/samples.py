@@ -1,0 +1,139 @@
+"""Walk a nested sample, and work out what each of its leaves is."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+
+from stoker.transforms.arguments import Size
+from stoker.tv_tensors.kinds import kind_of
+
+_ARRAYS = (PIL.Image.Image, torch.Tensor, np.ndarray)
+
+
+def children_of(node: Any) -> Mapping[Any, Any] | None:
+    """The parts of a list, tuple, mapping or dataclass, by key; None for a leaf."""
+    if isinstance(node, _ARRAYS):
+        return None
+    if isinstance(node, list | tuple):
+        return dict(enumerate(node))
+    if isinstance(node, Mapping):
+        return node
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    return None
+
+
+def with_children(node: Any, children: dict[Any, Any]) -> Any:
+    """A copy of `node` that holds other parts."""
+    if isinstance(node, list | tuple):
+        return type(node)(*children.values()) if hasattr(node, "_fields") else type(node)(children.values())
+    if isinstance(node, Mapping) and not isinstance(node, MutableMapping):
+        return children
+    twin = copy.copy(node)
+    for key, child in children.items():
+        if isinstance(twin, MutableMapping):
+            twin[key] = child
+        else:
+            object.__setattr__(twin, key, child)  # The dataclass may be frozen.
+    return twin
+
+
+def leaves_of(node: Any) -> Iterator[Any]:
+    if (children := children_of(node)) is None:
+        yield node
+    else:
+        for child in children.values():
+            yield from leaves_of(child)
+
+
+def map_leaves(function: Callable[[Any], Any], node: Any) -> Any:
+    """Rebuild a sample from `function(leaf)`. Parts in which nothing changed are kept as they are."""
+    if (children := children_of(node)) is None:
+        return function(node)
+    mapped = {key: map_leaves(function, child) for key, child in children.items()}
+    return (
+        node if all(mapped[key] is child for key, child in children.items()) else with_children(node, mapped)
+    )
+
+
+def size_of(leaf: Any) -> Size:
+    if isinstance(leaf, PIL.Image.Image):
+        return leaf.height, leaf.width
+    if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
+        return leaf.shape[0], leaf.shape[1]
+    if kind_of(leaf) in ("BoundingBoxes", "KeyPoints"):
+        height, width = leaf.canvas_size
+        return height, width
+    if isinstance(leaf, torch.Tensor) and leaf.ndim >= 2:
+        return leaf.shape[-2], leaf.shape[-1]
+    raise not_an_image(leaf)
+
+
+def not_an_image(value: Any) -> TypeError:
+    shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""
+    return TypeError(
+        "This needs a PIL image, a (..., C, H, W) tensor, or an (H, W) or (H, W, C) array, "
+        f"but got {type(value).__name__}{shape}."
+    )
+
+
+def common_size(leaves: Sequence[Any]) -> Size:
+    sizes = {size_of(leaf): leaf for leaf in leaves if kind_of(leaf) != "TVTensor"}
+    if len(sizes) != 1:
+        found = ", ".join(f"{type(leaf).__name__} {size}" for size, leaf in sizes.items()) or "nothing"
+        raise ValueError(f"An image and its targets must share one (height, width), but found {found}.")
+    return next(iter(sizes))
+
+
+def roles_of(leaves: Sequence[Any]) -> list[str | None]:
+    """Say for each leaf whether it is an Image, a Mask, BoundingBoxes..., or (None) a bystander.
+
+    As in torchvision, a plain tensor is the image only if it is the first, and no other leaf is plainly
+    an image. Arrays follow that rule, but count too when they have the image's height and width.
+    """
+    roles = ["Image" if isinstance(leaf, PIL.Image.Image) else kind_of(leaf) for leaf in leaves]
+    roles = ["Image" if role == "Video" else role for role in roles]
+    untyped = [index for index, leaf in enumerate(leaves) if not roles[index] and _may_be_image(leaf)]
+    if "Image" not in roles:
+        if not untyped:
+            return roles
+        roles[untyped[0]] = "Image"
+    image = leaves[roles.index("Image")]
+    for index, leaf in enumerate(leaves):
+        if leaf is image and isinstance(leaf, PIL.Image.Image):
+            continue
+        if isinstance(leaf, PIL.Image.Image) and leaf.mode in ("P", "1"):
+            roles[index] = "Mask"
+        elif isinstance(leaf, np.ndarray) and not roles[index] and _has_size_of(image, leaf):
+            roles[index] = "Mask" if leaf.ndim == 2 else "Image"
+    return roles
+
+
+def _has_size_of(image: Any, array: Any) -> bool:
+    return array.ndim in (2, 3) and getattr(image, "ndim", 2) >= 2 and size_of(array) == size_of(image)
+
+
+def _may_be_image(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) or (isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3))
+
+
+def find_labels(sample: Any, labels_getter: Any) -> Any:
+    """The labels of `(image, labels)`, `(image, {"labels": ...})` or a dict, or what the getter finds."""
+    if labels_getter != "default":
+        return labels_getter and labels_getter(sample)
+    target = sample[1] if isinstance(sample, list | tuple) and len(sample) > 1 else sample
+    if isinstance(target, torch.Tensor) and target is not sample and not kind_of(target):
+        return target
+    named = {str(key).lower(): child for key, child in (children_of(target) or {}).items()}
+    return named.get("labels", next((child for key, child in named.items() if "label" in key), None))
+
+
+def check_labels_getter(labels_getter: Any) -> Any:
+    if labels_getter not in ("default", None) and not callable(labels_getter):
+        raise ValueError(f"labels_getter is 'default', None or a function, not {labels_getter!r}.")
+    return labels_getter

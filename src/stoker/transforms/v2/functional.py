@@ -1,0 +1,14 @@
+"""The same functions, under the name of torchvision's second API."""
+
+from typing import TYPE_CHECKING
+
+from stoker.interop.torchvision_names import refuse_name
+from stoker.transforms import functional
+from stoker.transforms.functional import *  # noqa: F403
+
+__all__ = functional.__all__
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        refuse_name(__name__, name)
