@@ -1,0 +1,175 @@
+"""Which samples of which shards one reader gets, in what order, and how far it has come."""
+
+import hashlib
+import itertools
+import math
+import struct
+import zlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from gzip import BadGzipFile
+from typing import NamedTuple
+
+from stoker.datasets.tar_format import DamagedShard, RawSample, read_sample, read_samples
+from stoker.datasets.tar_storage import Storage
+from stoker.datasets.tar_urls import shown
+
+#: Where a sample in the shuffle buffer came from: the number of its share, its start and its end.
+REFERENCE = struct.Struct("<IQQ")
+
+_READ_ERRORS = (OSError, EOFError, zlib.error)
+
+
+class Share(NamedTuple):
+    """The samples of a shard whose number, modulo `turns`, is in `mine`."""
+
+    url: str
+    turns: int = 1
+    mine: range = range(1)
+
+
+@dataclass(slots=True)
+class Position:
+    """All that a pass needs to go on from where it is. Plain data."""
+
+    #: Deals the shards out, so it is the same for all readers. None deals them in order.
+    deal_key: int | None
+    #: Orders this reader's shards and samples.
+    own_key: int
+    share: int = 0
+    offset: int = 0
+    #: How many samples of the share's shard lie before the offset.
+    passed: int = 0
+    draws: int = 0
+    references: bytearray = field(default_factory=bytearray)
+
+
+def mix(*numbers: int) -> int:
+    """Random bits that depend on nothing but the arguments."""
+    text = b"%d," * len(numbers) % numbers
+    return int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
+
+
+def deal(urls: Sequence[str], reader: int, readers: int, position: Position) -> list[Share]:
+    """Give each reader the same number of whole shards, and an equal part of those left over."""
+    key = position.deal_key
+    order = list(range(len(urls)))
+    if key is not None:
+        order.sort(key=lambda shard: mix(key, shard))
+    spare = len(order) % readers
+    whole = len(order) - spare
+    shares = [Share(urls[shard]) for shard in order[reader:whole:readers]]
+    # The spare shards are cut into slices, laid end to end and divided. A reader's run spans two at most.
+    turns, run = (count // math.gcd(readers, spare) for count in (readers, spare))
+    for place, slices in itertools.groupby(range(reader * run, (reader + 1) * run), lambda n: n // turns):
+        mine = [number % turns for number in slices]
+        shares.append(Share(urls[order[whole + place]], turns, range(mine[0], mine[-1] + 1)))
+    if key is not None:
+        shares = [shares[n] for n in sorted(range(len(shares)), key=lambda n: mix(position.own_key, -1, n))]
+    return shares
+
+
+Found = tuple[int, RawSample]  # With the number of its share.
+
+
+@dataclass(slots=True)
+class Pass:
+    """One reader's way through its shares. `position` is up to date whenever a sample comes out."""
+
+    shares: list[Share]
+    position: Position
+    buffer_size: int
+    storage: Storage
+    wanted: Callable[[str], bool]
+    report: Callable[[Exception, str | None], None]
+
+    def samples(self) -> Generator[Found, None, None]:
+        position, references = self.position, self.position.references
+        with closing(self._scan()) as source:
+            if self.buffer_size == 0:
+                yield from source
+                return
+            buffer = self._refill()
+            while True:
+                for share, sample in itertools.islice(source, self.buffer_size - len(buffer)):
+                    buffer.append((share, sample))
+                    references += REFERENCE.pack(share, sample.start, sample.end)
+                if not buffer:
+                    return
+                slot = mix(position.own_key, position.draws) % len(buffer)
+                position.draws += 1
+                size = REFERENCE.size
+                references[slot * size : (slot + 1) * size] = references[-size:]
+                del references[-size:]
+                buffer[slot], buffer[-1] = buffer[-1], buffer[slot]
+                yield buffer.pop()
+
+    def _scan(self) -> Generator[Found, None, None]:
+        position = self.position
+        while position.share < len(self.shares):
+            number = position.share
+            share = self.shares[number]
+            try:
+                for sample in self._read_on(share):
+                    yield number, sample
+            except _READ_ERRORS as error:
+                lost = f"the samples after its first {position.passed} are lost"
+                self._leave(number)
+                # Every reader of a shared shard meets the same damage: one speaks for all.
+                if share.mine.start == 0 or not _is_damage(error):
+                    self._report(error, share.url, lost)
+            else:
+                self._leave(number)
+
+    def _read_on(self, share: Share) -> Iterator[RawSample]:
+        position = self.position
+        number, first = position.share, position.passed
+
+        def wanted(count: int, suffix: str) -> bool:
+            return (first + count) % share.turns in share.mine and self.wanted(suffix)
+
+        with self.storage.open(share.url) as file:
+            for sample in read_samples(file, position.offset, wanted):
+                is_mine = position.passed % share.turns in share.mine
+                position.offset, position.passed = sample.end, position.passed + 1
+                if sample.is_last:
+                    self._leave(number)
+                if is_mine:
+                    yield sample
+
+    def _leave(self, share: int) -> None:
+        self.position.share, self.position.offset, self.position.passed = share + 1, 0, 0
+
+    def _refill(self) -> list[Found]:
+        """Read the samples that a checkpoint's buffer refers to, going through each shard once."""
+        references = self.position.references
+        places = list(REFERENCE.iter_unpack(references))
+        found: dict[tuple[int, int, int], Found] = {}
+        for number, group in itertools.groupby(sorted(places), lambda place: place[0]):
+            url = self.shares[number].url
+            try:
+                with self.storage.open(url, sparse=True) as file:
+                    for _, start, end in group:
+                        sample = read_sample(file, start, end, self.wanted)
+                        found[number, start, end] = number, sample
+            except _READ_ERRORS as error:
+                self._report(error, url, "its samples in the checkpoint's shuffle buffer are lost")
+        references[:] = b"".join(REFERENCE.pack(*place) for place in places if place in found)
+        return [found[place] for place in places if place in found]
+
+    def _report(self, cause: Exception, url: str, lost: str) -> None:
+        name = shown(url)
+        kinds = (FileNotFoundError, PermissionError, ConnectionError)
+        kind = next((kind for kind in kinds if isinstance(cause, kind)), OSError)
+        why = "it does not exist" if kind is FileNotFoundError else str(cause).rstrip(".")
+        error = kind(
+            f'Cannot read the shard {name}: {why}. Restore it, or read on with the loader\'s on_error="skip": '
+            f"then {lost}."
+        )
+        error.__cause__ = cause
+        self.report(error, name)
+
+
+def _is_damage(error: Exception) -> bool:
+    return isinstance(error, DamagedShard | BadGzipFile | EOFError | zlib.error)

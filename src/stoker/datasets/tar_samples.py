@@ -1,0 +1,96 @@
+"""From the bytes of a sample in a shard to what the user asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from stoker.datasets.tar_fields import DECODERS, IMAGE_SUFFIXES, JPEG_SUFFIXES, Decoder, format_of, gunzip
+from stoker.datasets.tar_format import RawSample
+from stoker.io.images import Encoded
+from stoker.transforms.plan import plan_for
+
+KEY, URL, ANY_IMAGE = "__key__", "__url__", "image"
+
+Transform = Callable[..., Any] | None
+
+
+class SampleMaker:
+    def __init__(
+        self, fields: Sequence[str] | None, decoders: Mapping[str, Decoder], mode: str | None
+    ) -> None:
+        self._choices = None if fields is None else [field.lower().split(";") for field in fields]
+        self._named = {suffix for choices in self._choices or () for suffix in choices}
+        self._decoders = decoders
+        self._mode = mode
+
+    def wants(self, suffix: str) -> bool:
+        if self._choices is None or suffix in self._named:
+            return True
+        return ANY_IMAGE in self._named and format_of(suffix) in IMAGE_SUFFIXES
+
+    def make(
+        self, raw: RawSample, url: str, transform: Transform, on_target: Transform, joint: Transform
+    ) -> Any:
+        if raw.fault:
+            raise ValueError(f"Cannot use the sample {raw.key!r} of {url}: {raw.fault}.")
+        if self._choices is not None:
+            suffixes = [self._choose(raw, url, choices) for choices in self._choices]
+            values = [self._value(raw, url, suffixes[0], True, transform)]
+            for place, suffix in enumerate(suffixes[1:]):
+                values.append(self._value(raw, url, suffix, False, None if place else on_target))
+            if joint is None:
+                return tuple(values)
+            return tuple(joint(*values)) if len(values) > 1 else (joint(*values),)
+        images = [suffix for suffix in raw.fields if format_of(suffix) in IMAGE_SUFFIXES]
+        if (transform is not None and len(images) != 1) or (
+            on_target is not None and "cls" not in raw.fields
+        ):
+            raise ValueError(
+                f'transform is for a sample\'s one image and target_transform for its "cls", but {raw.key!r} '
+                f"of {url} has {list(raw.fields)}. Say which two fields they are for, with fields=."
+            )
+        sample: dict[str, Any] = {KEY: raw.key}
+        for suffix in raw.fields:
+            is_input = images == [suffix]
+            step = transform if is_input else on_target if suffix == "cls" else None
+            sample[suffix] = self._value(raw, url, suffix, is_input, step)
+        return sample if joint is None else joint(sample)
+
+    def _choose(self, raw: RawSample, url: str, choices: list[str]) -> str:
+        for choice in choices:
+            if choice in raw.fields or choice in (KEY, URL):
+                return choice
+            if choice == ANY_IMAGE:
+                for suffix in raw.fields:
+                    if format_of(suffix) in IMAGE_SUFFIXES:
+                        return suffix
+        raise ValueError(
+            f"The sample {raw.key!r} of {url} has no field {';'.join(choices)!r}, only {list(raw.fields)}. "
+            'Name alternatives as in "jpg;png", and keep a sample\'s files together (tar --sort=name).'
+        )
+
+    def _value(self, raw: RawSample, url: str, suffix: str, is_input: bool, transform: Transform) -> Any:
+        value = (
+            raw.key if suffix == KEY else url if suffix == URL else self._decode(raw, url, suffix, is_input)
+        )
+        if isinstance(value, Encoded):
+            return plan_for(transform).apply(value) if transform is not None else value.decode()
+        return value if transform is None else transform(value)
+
+    def _decode(self, raw: RawSample, url: str, suffix: str, is_input: bool) -> Any:
+        data, kind = raw.fields[suffix], format_of(suffix)
+        name = f"{raw.key}.{suffix} in {url}"
+        try:
+            if suffix in self._decoders:
+                return self._decoders[suffix](data)
+            if suffix.endswith(".gz"):
+                data = gunzip(data)
+            if kind in self._decoders:
+                return self._decoders[kind](data)
+            if kind in IMAGE_SUFFIXES:
+                # Any other image is likely a mask or a depth map, whose values must stay as they are.
+                return Encoded(data, self._mode if is_input or kind in JPEG_SUFFIXES else None, name=name)
+            return DECODERS[kind](data) if kind in DECODERS else data
+        except Exception as error:  # Each format has exceptions of its own.
+            raise ValueError(
+                f'Cannot decode {name}: {error}. Repair the shard, or give the loader on_error="skip".'
+            ) from error

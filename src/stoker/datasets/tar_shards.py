@@ -1,0 +1,186 @@
+"""A stream of samples from tar shards."""
+
+import dataclasses
+import os
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from time import perf_counter
+from typing import Any
+
+import torch.utils.data
+
+from stoker.base.streams import StreamInfo, get_stream_info, rank_and_world_size
+from stoker.base.workspace import current, draw_keys
+from stoker.datasets.base import check_transforms
+from stoker.datasets.tar_fields import Decoder
+from stoker.datasets.tar_order import Pass, Position, deal, mix
+from stoker.datasets.tar_samples import SampleMaker
+from stoker.datasets.tar_storage import HTTP_OPTIONS, Storage
+from stoker.datasets.tar_urls import Location, is_http, list_shards, shown
+
+_STATE_VERSION = 1
+
+
+class TarShards(torch.utils.data.IterableDataset[Any]):
+    """Samples from WebDataset-format tar shards, split over ranks and workers so that each is read once.
+
+    A sample is a dict of its decoded fields by suffix, with its name under "__key__".
+
+    Args:
+        urls: Paths or URLs, one or a list, with braces ("train-{000..099}.tar") or `*`; or a local folder.
+        shuffle: How many samples each worker mixes in memory. Above zero, the shards are shuffled too.
+        fields: Suffixes to return as a tuple instead. "jpg;png" takes the first there is, "image" any image.
+        transform: For the first of `fields`, or else the sample's image.
+        target_transform: For the second of `fields`, or else "cls".
+        transforms: For all of `fields` together, or else the dict.
+        mode: The Pillow mode for JPEGs and for the image that `transform` is for. None keeps each file's own.
+        decoders: Functions of a field's bytes by suffix, beside or in place of the built-in ones.
+        storage_options: Passed to fsspec. For HTTP: `headers`, and `timeout` in seconds.
+        retries: How often in a row a failed remote read is tried again, from its offset.
+    """
+
+    shards_itself = True
+
+    def __init__(
+        self,
+        urls: Location | Iterable[Location],
+        shuffle: int = 0,
+        *,
+        fields: Sequence[str] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        transforms: Callable[..., Any] | None = None,
+        mode: str | None = "RGB",
+        decoders: Mapping[str, Decoder] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        retries: int = 8,
+    ) -> None:
+        check_transforms(transform, target_transform, transforms)
+        if shuffle is True or not isinstance(shuffle, int) or shuffle < 0:
+            raise ValueError(f"shuffle is the size of a buffer in samples, such as 1000, but is {shuffle!r}.")
+        if not isinstance(retries, int) or retries < 0:
+            raise ValueError(f"retries must be an integer of zero or more, but is {retries!r}.")
+        if fields is not None and (isinstance(fields, str) or not fields):
+            raise ValueError(f'fields must be a list of suffixes, such as ("jpg", "cls"), but is {fields!r}.')
+        if target_transform is not None and fields is not None and len(fields) < 2:
+            raise ValueError("target_transform is for the second of fields, but there is only one.")
+        self.storage_options = dict(storage_options or {})
+        self.urls = list_shards(urls, self.storage_options)
+        if self.storage_options.keys() - HTTP_OPTIONS and all(map(is_http, self.urls)):
+            raise ValueError(
+                f"For HTTP, storage_options takes {HTTP_OPTIONS}, not {[*self.storage_options]}."
+            )
+        self.shuffle = int(shuffle)
+        self.fields = None if fields is None else tuple(fields)
+        self.transform = transform
+        self.target_transform = target_transform
+        self.transforms = transforms
+        self.mode = mode
+        self.decoders = {suffix.lower(): decoder for suffix, decoder in (decoders or {}).items()}
+        self.retries = retries
+        self._epoch = 0
+        self._ranks_when_copied = (0, 1)
+        self._newest: tuple[dict[str, Any], Position] | None = None
+        self._loaded: dict[str, Any] | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """Deal the shards out afresh under a loader that, unlike Stoker's, does not tell the epoch."""
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        info = self._place()
+        setup = self._setup() | {"reader": info.reader, "number of readers": info.num_readers}
+        loaded, self._loaded = self._loaded, None
+        if loaded is None:
+            position = self._start(info)
+        else:
+            _check_same(loaded["setup"], setup)
+            saved = loaded["position"]
+            position = Position(**saved | {"references": bytearray(saved["references"] or b"")})
+        self._newest = setup, position
+        maker = SampleMaker(self.fields, self.decoders, self.mode)
+        shares = deal(self.urls, info.reader, info.num_readers, position)
+        storage = Storage(self.storage_options, self.retries)
+        return self._samples(Pass(shares, position, self.shuffle, storage, maker.wants, info.report), maker)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the newest iterator is. The shuffle buffer takes 20 bytes a sample."""
+        if self._loaded is not None:
+            return self._loaded
+        if self._newest is None:
+            return {"version": _STATE_VERSION, "setup": self._setup(), "position": None}
+        setup, position = self._newest
+        saved = {field.name: getattr(position, field.name) for field in dataclasses.fields(position)}
+        saved["references"] = bytes(position.references) or None  # `weights_only` refuses empty bytes.
+        return {"version": _STATE_VERSION, "setup": dict(setup), "position": saved}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next iterator go on from a `state_dict` of the same reader."""
+        if state.get("version") != _STATE_VERSION or not {"setup", "position"} <= state.keys():
+            raise ValueError(
+                f"This is no TarShards checkpoint of version {_STATE_VERSION}: its version is "
+                f"{state.get('version')!r} and its keys are {list(state)}."
+            )
+        _check_same(state["setup"], self._setup())
+        self._loaded, self._newest = None if state["position"] is None else dict(state), None
+
+    def __getstate__(self) -> dict[str, Any]:
+        ranks = max(rank_and_world_size(), self._ranks_when_copied, key=lambda ranks: ranks[1])
+        return vars(self) | {"_newest": None, "_ranks_when_copied": ranks}
+
+    def __repr__(self) -> str:
+        return f"TarShards({len(self.urls)} shards from {shown(self.urls[0])}, shuffle={self.shuffle})"
+
+    def _place(self) -> StreamInfo:
+        info = get_stream_info()
+        if info.epoch is None and info.world_size == 1 and torch.utils.data.get_worker_info() is not None:
+            # A worker that torch spawned has no process group to ask.
+            rank, world_size = self._ranks_when_copied
+            return dataclasses.replace(info, rank=rank, world_size=world_size)
+        return info
+
+    def _setup(self) -> dict[str, Any]:
+        # Names only: the data may have moved to another disk or bucket since the checkpoint.
+        names = "/".join(os.path.basename(shown(url)) for url in self.urls)
+        return {
+            "number of shards": len(self.urls),
+            "checksum of the shards' names": zlib.crc32(os.fsencode(names)),
+            "shuffle": self.shuffle,
+        }
+
+    def _start(self, info: StreamInfo) -> Position:
+        if not self.shuffle:
+            return Position(None, 0)
+        # Ranks may seed torch differently, so its generator orders a reader's own share but does not deal.
+        deal_key = mix(info.seed or 0, self._epoch if info.epoch is None else info.epoch)
+        return Position(
+            deal_key, mix(deal_key, info.reader, int(draw_keys(1)[0]) if info.seed is None else 0)
+        )
+
+    def _samples(self, way: Pass, maker: SampleMaker) -> Generator[Any, None, None]:
+        names = [shown(share.url) for share in way.shares]
+        with closing(way.samples()) as found:
+            started = perf_counter()
+            for share, raw in found:
+                current.workspace.meter.add("read", perf_counter() - started)
+                try:
+                    sample = maker.make(
+                        raw, names[share], self.transform, self.target_transform, self.transforms
+                    )
+                except Exception as error:
+                    if names[share] not in str(error):
+                        error.add_note(f"This was at the sample {raw.key!r} of {names[share]}.")
+                    way.report(error, names[share])
+                else:
+                    yield sample
+                started = perf_counter()
+
+
+def _check_same(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for name, value in now.items():
+        if saved.get(name) != value:
+            raise ValueError(
+                f"The checkpoint is of another stream: its {name} is {saved.get(name)}, and here it is {value}. "
+                "Resume with the same shards, shuffle, ranks and workers, or start a new epoch."
+            )
