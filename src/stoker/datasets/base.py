@@ -10,7 +10,6 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from stoker.base.fusion import Indices, Unscaled
-from stoker.base.workspace import current
 from stoker.collate.default import default_collate
 from stoker.containers import ConcatDataset, length
 from stoker.datasets.cache import Budget, Cache, make_cache
@@ -163,7 +162,7 @@ class ImageDataset(PairDataset):
         return self._read_together
 
     def _read_together(self, indices: list[Any]) -> list[Any]:
-        layout = layout_of(self) if getattr(current.workspace, "fuse", True) else None
+        layout = layout_of(self)
         if not isinstance(layout, Pictures) or not _fills_alike(layout.steps) or len(indices) < 2:
             return [self[index] for index in indices]
         first, rest = self[indices[0]], indices[1:]
