@@ -1,0 +1,54 @@
+"""Any one file as a NumPy array."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import numpy.typing as npt
+
+from stoker.io.dicom import read_dicom
+from stoker.io.pixels import decode_frames
+
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+
+
+def read(path: str | os.PathLike[str], *, exif: bool = False) -> npt.NDArray[Any]:
+    """Read an image, a `.npy` file or a DICOM file, whichever its content shows it to be.
+
+    Images are HW or HWC at the file's own depth, and `exif=True` turns them upright. Grey DICOM images are
+    float32 in the modality's units, brighter where higher. Several frames are stacked on a first axis.
+    """
+    path = os.fspath(path)
+    with open(path, "rb") as file:
+        head = file.read(132)
+        file.seek(0)
+        if head.startswith(np.lib.format.MAGIC_PREFIX):
+            return _read_npy(file, path)
+        if head[128:] == b"DICM" or Path(path).suffix.lower() in _DICOM_SUFFIXES:
+            return read_dicom(file, path)
+    if head.startswith(b"PK\x03\x04"):
+        raise ValueError(
+            f"Cannot read {path}: it is an archive (.npz, .zip or .pt), not one array. "
+            "Save each array with numpy.save, or read the file with a function of your own."
+        )
+    frames = decode_frames(path, exif=exif)
+    return frames[0] if len(frames) == 1 else np.stack(frames)
+
+
+def _read_npy(file: BinaryIO, path: str) -> npt.NDArray[Any]:
+    try:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        if dtype.hasobject:
+            raise ValueError("it holds pickled Python objects, which can run code. Save numbers instead")
+        if math.prod(shape) * dtype.itemsize > os.fstat(file.fileno()).st_size - file.tell():
+            raise ValueError(f"it is too short for the {dtype} array of shape {shape} that it announces")
+        file.seek(0)
+        array = np.lib.format.read_array(file, allow_pickle=False)
+    except Exception as error:  # A damaged header fails in Python's parser, with many types.
+        raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+    # torch takes no other byte order than the machine's.
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

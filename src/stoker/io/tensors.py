@@ -1,0 +1,99 @@
+"""Images as CHW tensors, under torchvision's names."""
+
+import os
+from enum import Enum
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stoker.io.pixels import Array, decode_frames
+
+
+class ImageReadMode(Enum):
+    """The channels to decode to. Every `mode` argument takes the names as strings too."""
+
+    UNCHANGED = 0
+    GRAY = 1
+    GRAY_ALPHA = 2
+    RGB = 3
+    RGB_ALPHA = 4
+    RGBA = RGB_ALPHA
+
+
+def read_file(path: str | os.PathLike[str]) -> torch.Tensor:
+    """Read a file's bytes into a uint8 tensor."""
+    return torch.from_numpy(np.fromfile(path, dtype=np.uint8))
+
+
+def read_image(
+    path: str | os.PathLike[str],
+    mode: ImageReadMode | str = ImageReadMode.UNCHANGED,
+    apply_exif_orientation: bool = False,
+) -> torch.Tensor:
+    """`decode_image` for a path."""
+    return decode_image(path, mode, apply_exif_orientation)
+
+
+def decode_image(
+    input: torch.Tensor | bytes | str | os.PathLike[str],
+    mode: ImageReadMode | str = ImageReadMode.UNCHANGED,
+    apply_exif_orientation: bool = False,
+) -> torch.Tensor:
+    """Decode a file, or its bytes, to a CHW tensor: uint8, or uint16 from 16-bit files. Animations are NCHW.
+
+    A palette PNG that is left `UNCHANGED` gives its indices, which is what a segmentation mask needs.
+    """
+    channels = _parse_mode(mode).value
+    source = _as_source(input)
+    frames = decode_frames(
+        source,
+        exif=apply_exif_orientation,
+        indices=channels == 0 and _head(source).startswith(b"\x89PNG"),
+        transparency=channels in (2, 4),
+    )
+    if channels == 0 and _head(source).startswith(b"GIF8"):
+        channels = 3
+    frames = [_with_channels(np.atleast_3d(frame), channels) for frame in frames]
+    return torch.from_numpy(frames[0] if len(frames) == 1 else np.stack(frames)).movedim(-1, -3)
+
+
+def _parse_mode(mode: Enum | str) -> ImageReadMode:
+    name = mode.name if isinstance(mode, Enum) else str(mode).upper()
+    if name not in ImageReadMode.__members__:
+        raise ValueError(f"mode must be one of {', '.join(ImageReadMode.__members__)}, not {mode!r}.")
+    return ImageReadMode[name]
+
+
+def _as_source(input: torch.Tensor | bytes | str | os.PathLike[str]) -> str | bytes:
+    if not isinstance(input, torch.Tensor):
+        return os.fspath(input)
+    if input.dtype != torch.uint8 or input.ndim != 1:
+        raise ValueError(
+            "An encoded image is a one-dimensional uint8 tensor, as read_file gives, "
+            f"not {input.dtype} of shape {tuple(input.shape)}."
+        )
+    return input.numpy().tobytes()
+
+
+def _head(source: str | bytes) -> bytes:
+    if isinstance(source, bytes):
+        return source[:4]
+    with Path(source).open("rb") as file:
+        return file.read(4)
+
+
+def _with_channels(pixels: Array, channels: int) -> Array:
+    """Convert between grey (1), grey and alpha (2), RGB (3) and RGBA (4). 0 asks for no change."""
+    have = pixels.shape[2]
+    if channels in (0, have):
+        return pixels
+    colour = pixels[..., : 3 if have > 2 else 1]
+    if channels > 2:
+        colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))
+    elif have > 2:
+        colour = np.rint(colour @ [[0.299], [0.587], [0.114]]).astype(pixels.dtype)
+    if channels % 2:
+        return np.array(colour)
+    opaque = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
+    return np.dstack([colour, np.full_like(pixels[..., :1], opaque) if have % 2 else pixels[..., -1:]])
