@@ -29,7 +29,7 @@ def test_steps_run_in_order_on_the_collated_batch():
 
 
 def test_a_step_that_returns_nothing_is_named():
-    with pytest.raises(TypeError, match="print.*returned None"):
+    with pytest.raises(TypeError, match=r"print.*returned None"):
         Compose([Pad(), print])([[1]])
 
 

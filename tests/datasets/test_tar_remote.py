@@ -77,8 +77,9 @@ def web(folder):
 def test_a_dropped_connection_goes_on_from_its_offset(web, folder, suffix):
     web.faults = itertools.repeat(7001)
     assert list(TarShards(f"{web.url}/s-0{suffix}", retries=1)) == list(TarShards(folder / f"s-0{suffix}"))
-    size = (folder / f"s-0{suffix}").stat().st_size
-    assert [start for _, start, _ in web.requests] == list(range(0, size, 7001))
+    steps = np.diff([start for _, start, _ in web.requests])
+    assert len(steps) > 25
+    assert ((steps >= 7001) & (steps < 7001 + 512)).all()  # The padding of a member is not asked for.
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -179,7 +180,7 @@ def s3(folder):
             "key": "dummy",
             "secret": "dummy",
             "endpoint_url": f"http://127.0.0.1:{server.server_port}",
-            "client_kwargs": {"region_name": "us-east-1"},
+            "client_kwargs": {"region_name": "eu-west-1"},
         }
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:

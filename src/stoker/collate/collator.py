@@ -23,7 +23,7 @@ class Collator:
         self._registered: dict[type, Join] = {}
 
     def register(self, kind: type, join: Join) -> Self:
-        """Have `join(values)` make the batch of any field of this type or a subclass. Returns the collator."""
+        """Have `join(values)` collate each field of this type or a subclass. Returns the collator."""
         if not isinstance(kind, type) or not callable(join):
             raise TypeError(f"register takes a class and a function, but was given {kind!r} and {join!r}.")
         self._registered[kind] = join
@@ -45,7 +45,7 @@ def check_not_empty(batch: Sequence[Any]) -> None:
 def is_numeric(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biufc"
-    return isinstance(value, (*NUMBERS, torch.Tensor))
+    return isinstance(value, (torch.Tensor, *NUMBERS))
 
 
 def descend(values: Sequence[Any], path: Path, join: Callable[[Sequence[Any], Path], Any]) -> Any:

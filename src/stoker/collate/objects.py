@@ -5,9 +5,20 @@ import dataclasses
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from stoker.collate.fields import is_container, items, rebuild
+
 T = TypeVar("T")
 
 _HOOKS = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
+
+
+def fields_of(value: Any) -> dict[Any, Any]:
+    """The items of a container or the attributes of an object. Empty for a leaf."""
+    return items(value) if is_container(value) else attributes(value)
+
+
+def with_fields(like: Any, fields: dict[Any, Any]) -> Any:
+    return rebuild(like, fields) if is_container(like) else with_attributes(like, fields)
 
 
 def attributes(value: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -19,11 +19,11 @@ from stoker.collate.collator import (
     closest,
     stack_or_descend,
 )
-from stoker.collate.fields import Path, field_name, is_container, items
-from stoker.collate.objects import attributes
+from stoker.collate.fields import Path, field_name
+from stoker.collate.objects import fields_of
 
 T = TypeVar("T")
-PerField = T | Mapping[Field, T]
+PerField: TypeAlias = T | Mapping[Field, T]
 Side = Literal["right", "left"]
 
 
@@ -206,12 +206,10 @@ def _length_dims(first: Any, sizes: ragged.Sizes, path: Path, rule: _Rule, sampl
     filled = sizes[sizes.all(axis=1)]
     others = [dim for dim in range(ndim) if dim not in dims and len(set(filled[:, dim])) > 1]
     if others and (ndim < 3 or rule.lengths or rule.masks or rule.max_length):
+        example = {path if len(path) > 1 else path[0]: others} if path else others
         raise ValueError(
             f"{field_name(path)} differs between samples in dimension {others[0]}, but Pad takes {dims} for "
-            f"its length. Say which dimensions count, as in Pad(dims={{{path!r}: {others}}})."
-            if path
-            else f"The samples differ in dimension {others[0]}, but Pad takes {dims} for their length. "
-            f"Say which dimensions count, as in Pad(dims={others})."
+            f"its length. Say which dimensions count, as in Pad(dims={example})."
         )
     return dims
 
@@ -231,5 +229,4 @@ def _has_image(value: Any, size: tuple[int, ...], depth: int = 0) -> bool:
         return tuple(value.shape[dim] for dim in dims) == size
     if depth == 4 or (depth and isinstance(value, list)):
         return False
-    fields = items(value) if is_container(value) else attributes(value)
-    return any(_has_image(field, size, depth + 1) for field in fields.values())
+    return any(_has_image(field, size, depth + 1) for field in fields_of(value).values())

@@ -1,6 +1,7 @@
 """Tensors of different shapes, laid into one."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,13 +38,15 @@ def as_tensors(values: Sequence[Any], path: Path, fill: float, left: bool) -> li
                 f"Cannot pad {field_name(path)} of {sample_name(place, values)}: {error}"
             ) from None
     ranks = [tensor.ndim for tensor in tensors]
+    if len(set(ranks)) == 1:
+        return tensors
     tensors = _level(tensors)
     for place, tensor in enumerate(tensors):
         if tensor.ndim != max(ranks):
             most = ranks.index(max(ranks))
             raise RuntimeError(
-                f"{field_name(path)} has shape {list(tensors[most].shape)} in {sample_name(most, values)} but "
-                f"{list(tensor.shape)} in {sample_name(place, values)}. Padding adds no dimensions: give "
+                f"{field_name(path)} has shape {list(tensors[most].shape)} in {sample_name(most, values)} "
+                f"but {list(tensor.shape)} in {sample_name(place, values)}. Padding adds no dimensions: give "
                 "them the same number, or keep them apart with stoker.collate.Lists()."
             )
     return tensors
@@ -56,7 +59,7 @@ def _as_tensor(value: Any, fill: float, left: bool) -> torch.Tensor:
         return value if type(value) is torch.Tensor else value.as_subclass(torch.Tensor)
     if isinstance(value, np.ndarray):
         # torch takes no reversed, read-only or big-endian array.
-        return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), "CW"))
+        return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
     if isinstance(value, NUMBERS):
         return torch.tensor(value)
     kinds = set(map(type, value))
@@ -82,7 +85,8 @@ def _level(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def sizes_of(tensors: Sequence[torch.Tensor]) -> Sizes:
-    return np.array([tensor.shape for tensor in tensors], dtype=np.int64)
+    sizes = np.fromiter(itertools.chain.from_iterable(tensor.shape for tensor in tensors), np.int64)
+    return sizes.reshape(len(tensors), tensors[0].ndim)
 
 
 def common_dtype(tensors: Sequence[torch.Tensor]) -> torch.dtype:
@@ -98,6 +102,11 @@ def lay_into(
     if (sizes != shape).any():
         _check_fits(fill, out.dtype)
         out.fill_(fill)
+    if out.ndim == 2 and out.is_cpu and out.numel():
+        # Rows of tokens are many and short: one scatter costs less than a copy for each.
+        filled = [tensor for tensor in tensors if tensor.numel()]
+        where = torch.from_numpy(_covered(sizes[:, 0], shape[0], left))
+        return out.masked_scatter_(where, torch.cat(filled))
     for row, tensor in enumerate(tensors):
         spans = [
             slice(full - size, full) if left else slice(size)
@@ -123,7 +132,10 @@ def mask_of(sizes: Sizes, shape: Sequence[int], left: bool) -> torch.Tensor:
     array = mask.numpy()
     array.fill(True)
     for dim, full in enumerate(shape):
-        places = np.arange(full)[::-1] if left else np.arange(full)
         others = tuple(1 + other for other in range(len(shape)) if other != dim)
-        array &= np.expand_dims(places < sizes[:, dim, None], others)
+        array &= np.expand_dims(_covered(sizes[:, dim], full, left), others)
     return mask
+
+
+def _covered(lengths: Sizes, full: int, left: bool) -> npt.NDArray[np.bool_]:
+    return np.arange(full)[:: -1 if left else 1] < lengths[:, None]

@@ -8,8 +8,8 @@ import torch
 
 from stoker.collate.collator import Field
 from stoker.collate.default import default_collate
-from stoker.collate.fields import Path, field_name, is_container, items, rebuild
-from stoker.collate.objects import attributes, with_attributes
+from stoker.collate.fields import Path, field_name
+from stoker.collate.objects import fields_of, with_fields
 from stoker.collate.pad import Padded
 
 Step = Callable[[Any], Any]
@@ -130,7 +130,7 @@ def _select(value: Any, keep: torch.Tensor, top: bool = False) -> Any:
             return item.shape[:1] == keep.shape
         if type(item) in (list, tuple) and len(item) == len(keep):
             return True
-        fields = _fields(item)
+        fields = fields_of(item)
         return bool(fields) and all(map(is_batch, fields.values()))
 
     if isinstance(value, torch.Tensor):
@@ -139,23 +139,15 @@ def _select(value: Any, keep: torch.Tensor, top: bool = False) -> Any:
         if all(map(is_batch, value)):
             raise _Ambiguous
         return type(value)(item for item, kept in zip(value, keep.tolist(), strict=True) if kept)
-    fields = _fields(value)
-    return _rebuild(value, {key: _select(item, keep) for key, item in fields.items()}) if fields else value
-
-
-def _fields(value: Any) -> dict[Any, Any]:
-    return items(value) if is_container(value) else attributes(value)
-
-
-def _rebuild(like: Any, fields: dict[Any, Any]) -> Any:
-    return rebuild(like, fields) if is_container(like) else with_attributes(like, fields)
+    fields = fields_of(value)
+    return with_fields(value, {key: _select(item, keep) for key, item in fields.items()}) if fields else value
 
 
 def _find(batch: Any, field: Field | None) -> tuple[Path, Any]:
     path: Path = () if field is None else field if isinstance(field, tuple) else (field,)
     value = batch
     for depth, key in enumerate(path):
-        fields = _fields(value)
+        fields = fields_of(value)
         if isinstance(value, tuple) and key in getattr(value, "_fields", ()):
             key = value._fields.index(key)  # type: ignore[attr-defined]
             path = (*path[:depth], key, *path[depth + 1 :])
@@ -163,7 +155,7 @@ def _find(batch: Any, field: Field | None) -> tuple[Path, Any]:
             raise KeyError(f"The batch has no {field_name(path[: depth + 1])}, only {list(fields)[:20]}.")
         value = fields[key]
     if field is None and not isinstance(batch, torch.Tensor | Padded):
-        for key, value in _fields(batch).items():
+        for key, value in fields_of(batch).items():
             if isinstance(value, torch.Tensor | Padded) or not isinstance(batch, Mapping):
                 return (key,), value
     return path, value
@@ -172,8 +164,8 @@ def _find(batch: Any, field: Field | None) -> tuple[Path, Any]:
 def _replace(value: Any, path: Sequence[Any], new: Any) -> Any:
     if not path:
         return new
-    fields = _fields(value)
-    return _rebuild(value, fields | {path[0]: _replace(fields[path[0]], path[1:], new)})
+    fields = fields_of(value)
+    return with_fields(value, fields | {path[0]: _replace(fields[path[0]], path[1:], new)})
 
 
 def _data_and_mask(value: Any, path: Path) -> tuple[torch.Tensor, torch.Tensor | None]:

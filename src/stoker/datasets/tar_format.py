@@ -124,7 +124,7 @@ def _members(file: IO[bytes], offset: int, stop: float) -> Iterator[tuple[str, i
     while rest := file.read(1 << 16):
         if rest.strip(b"\0"):
             raise DamagedShard(
-                f"data follows the end mark at byte {offset}, as if part of it were wiped or two shards joined"
+                f"data follows the end mark at byte {offset}, as if part were wiped or two shards joined"
             )
 
 

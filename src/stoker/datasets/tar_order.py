@@ -164,7 +164,7 @@ class Pass:
         kind = next((kind for kind in kinds if isinstance(cause, kind)), OSError)
         why = "it does not exist" if kind is FileNotFoundError else str(cause).rstrip(".")
         error = kind(
-            f'Cannot read the shard {name}: {why}. Restore it, or read on with the loader\'s on_error="skip": '
+            f'Cannot read the shard {name}: {why}. Restore it, or give the loader on_error="skip": '
             f"then {lost}."
         )
         error.__cause__ = cause

@@ -181,6 +181,6 @@ def _check_same(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     for name, value in now.items():
         if saved.get(name) != value:
             raise ValueError(
-                f"The checkpoint is of another stream: its {name} is {saved.get(name)}, and here it is {value}. "
-                "Resume with the same shards, shuffle, ranks and workers, or start a new epoch."
+                f"The checkpoint is of another stream: its {name} is {saved.get(name)}, and here it is "
+                f"{value}. Resume with the same shards, shuffle, ranks and workers, or start a new epoch."
             )

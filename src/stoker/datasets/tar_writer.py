@@ -1,6 +1,7 @@
 """Any dataset, written as tar shards."""
 
 import glob
+import gzip
 import io
 import itertools
 import os
@@ -9,6 +10,7 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -189,7 +191,9 @@ def _assigned(samples: Iterable[Files], max_samples: int, max_bytes: int) -> Ite
 
 def _write(path: Path, samples: Iterable[Files], compress: bool) -> None:
     with path.open("wb") as file:
-        with tarfile.open(fileobj=file, mode="w:gz" if compress else "w") as tar:
+        # With no name and no time in it, the same samples give the same bytes.
+        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if compress else nullcontext(file)
+        with packed as target, tarfile.open(fileobj=target, mode="w") as tar:
             for files in samples:
                 for name, data in files.items():
                     member = tarfile.TarInfo(name)

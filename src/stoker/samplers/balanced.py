@@ -63,7 +63,7 @@ class ClassBalancedSampler(DrawnSampler):
         shares = np.cumsum(self._sizes[order] ** (1.0 - self.balance))
         ends = np.floor(shares * self.num_samples / shares[-1] + rng.random()).astype(np.int64)
         ends[-1] = self.num_samples
-        quotas = np.empty_like(ends)
+        quotas: Indices = np.empty_like(ends)
         quotas[order] = np.diff(ends, prepend=0)
         return quotas
 
@@ -72,7 +72,7 @@ def _classes_and_sizes(labels: npt.ArrayLike) -> tuple[Indices, Indices]:
     array = np.asarray(labels)
     if array.ndim != 1 or not array.size:
         raise ValueError(
-            f"labels must hold one class for each sample, such as dataset.targets, but has shape {array.shape}."
+            f"labels must hold one class for each sample, as dataset.targets does, not shape {array.shape}."
         )
     if array.dtype.kind in "fO":
         bad = (array != np.round(array)) if array.dtype.kind == "f" else [x is None or x != x for x in array]
