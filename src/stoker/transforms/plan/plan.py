@@ -1,0 +1,134 @@
+"""A pipeline as native runs and the steps between them."""
+
+import copy
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+
+from stoker.base.fusion import Unscaled
+from stoker.base.workspace import current
+from stoker.io.images import Rows
+from stoker.transforms import conversion, detection, geometry, mixing
+from stoker.transforms.containers import Chain, Container
+from stoker.transforms.plan.channels_last import is_marked
+from stoker.transforms.plan.ending import form_after
+from stoker.transforms.plan.lowering import Form
+from stoker.transforms.plan.run import Run, unequal_shapes
+from stoker.transforms.plan.snapshot import Snapshot
+from stoker.transforms.plan.sources import decode, suits_as_pixels, suits_core
+from stoker.transforms.plan.steps import Step, flattened, known
+from stoker.tv_tensors.kinds import plain
+
+
+class Plan:
+    """Gives what calling the steps one by one gives, from the same random keys."""
+
+    def __init__(self, transform: Any) -> None:
+        steps = [] if transform is None else list(flattened(transform))
+        self._stages: list[Run | Step] = []
+        reasons = []
+        run, form = Run(), Form.PILLOW
+        for step in steps:
+            if step.twin is None:
+                why: str | None = "is not Stoker's or torchvision's own code"
+            elif form is Form.PILLOW or run.steps:
+                why = run.take(step)
+            else:
+                why = "is given a tensor by a step that is not fused"
+            if why:
+                reasons.append(f"{step.name} runs sample by sample: it {why}.")
+                self._stages.append(step)
+                run = Run()
+            elif len(run.steps) == 1:
+                self._stages.append(run)
+            form = form_after(step.twin, form)
+
+        #: Whether no code of the user's runs and the result is one tensor, as `fill` requires.
+        self.whole = form is not Form.PILLOW and all(_gives_one_image(step.twin) for step in steps)
+        if form is Form.PILLOW and all(step.twin is not None for step in steps):
+            reasons.append(
+                "The transform does not end in a tensor, so images are not written into the batch."
+            )
+        self.reasons = tuple(reasons)
+        self.fused = tuple(
+            " + ".join(step.name for step in stage.steps) for stage in self._stages if isinstance(stage, Run)
+        )
+
+    def apply(self, image: Any) -> Any:
+        """Transform one sample. An `Encoded` or a `Decoded` stands for a PIL image."""
+        if not self._stages:
+            return decode(image)
+        for stage in self._stages:
+            if isinstance(stage, Run) and suits_core(image):
+                image = stage.apply(image)
+                continue
+            image = decode(image)
+            # torchvision's steps are replaced only where that keeps all the draws of a batch on its keys.
+            replaced = self.whole and isinstance(image, Image.Image | torch.Tensor)
+            with current.workspace.meter.stage("transform"):
+                for step in stage.steps if isinstance(stage, Run) else [stage]:
+                    image = step.twin(image) if replaced else step.original(image)
+        return image
+
+    def fill(self, images: Sequence[Any] | Rows) -> torch.Tensor | Unscaled:
+        """The stack of `apply` over the images, in memory from the workspace."""
+        if not self.whole or not len(images):
+            raise ValueError("Only a plan that is whole can fill a batch, and only of one image or more.")
+        if isinstance(images, Rows):
+            suits = suits_as_pixels(images.array.dtype, images.array.shape[1:])
+        else:
+            suits = all(map(suits_core, images))
+        if suits and len(self._stages) == 1 and isinstance(run := self._stages[0], Run):
+            return run.fill(images)
+        return self._stack(images)
+
+    def _stack(self, images: Sequence[Any] | Rows) -> torch.Tensor:
+        first, allocate = self.apply(images[0]), current.workspace.allocate
+        channels, height, width = first.shape
+        if is_marked(first):
+            batch = allocate((len(images), height, width, channels), first.dtype).permute(0, 3, 1, 2)
+        else:
+            batch = allocate((len(images), channels, height, width), first.dtype)
+        for place in range(len(images)):
+            sample = self.apply(images[place]) if place else first
+            if sample.shape != first.shape:
+                raise unequal_shapes(first.shape, place, sample.shape)
+            if sample.dtype != first.dtype:
+                raise TypeError(f"Image {place} of the batch holds {sample.dtype}, the first {first.dtype}.")
+            batch[place] = plain(sample)
+        return batch
+
+
+def _gives_one_image(step: Any, nested: bool = False) -> bool:
+    """Whether the step turns one image into one, of a type that does not depend on chance."""
+    if isinstance(step, Container):
+        return all(_gives_one_image(child, nested=True) for child in step.transforms)
+    home = type(step).__module__
+    if home in (detection.__name__, mixing.__name__) or (nested and home == conversion.__name__):
+        return False
+    return step is not None and not isinstance(step, geometry.FiveCrop)
+
+
+_NOTHING = Plan(None)
+#: By the `id` of the transform, for as long as that lives.
+_plans: dict[int, tuple[Snapshot, Plan, Any]] = {}
+
+
+def plan_for(transform: Any) -> Plan:
+    """The plan for a transform as it is now: None, one step, or a Compose of Stoker's or torchvision's."""
+    if transform is None:
+        return _NOTHING
+    key = id(transform)
+    if (kept := _plans.get(key)) and kept[0].is_current():
+        return kept[1]
+    if (twin := known(transform)) is None:
+        return Plan(transform)
+    snapshot = Snapshot(transform)
+    # A plan that held the transform itself would keep it alive.
+    plan = Plan(transform if isinstance(twin, Chain) else copy.copy(transform))
+    forget = _plans.pop
+    _plans[key] = snapshot, plan, weakref.ref(transform, lambda _: forget(key, None))
+    return plan

@@ -1,0 +1,45 @@
+"""Read a pipeline: its steps in order, each with Stoker's own equivalent where there is one."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from stoker.interop.torchvision_transforms import adopt
+from stoker.transforms.base import is_stock
+from stoker.transforms.containers import Chain, Container, Lambda
+
+
+class Step(NamedTuple):
+    original: Any
+    #: Does the same with Stoker's code alone. None for a step that runs code of the user's.
+    twin: Any
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.original, "__name__", type(self.original).__name__))
+
+
+def known(step: Any) -> Any:
+    """The step if it is one of Stoker's, or Stoker's equivalent of torchvision's, or None."""
+    return None if isinstance(step, Lambda) else step if is_stock(step) else adopt(step)
+
+
+def flattened(transform: Any) -> Iterator[Step]:
+    twin = known(transform)
+    if isinstance(twin, Chain):
+        for step in twin.transforms:
+            yield from flattened(step)
+    else:
+        yield Step(transform, _with_known_steps(twin) if isinstance(twin, Container) else twin)
+
+
+def _with_known_steps(container: Container) -> Container | None:
+    twins = []
+    for child in container.transforms:
+        steps = [step.twin for step in flattened(child)]
+        if any(step is None for step in steps):
+            return None
+        twins.append(steps[0] if len(steps) == 1 else Chain(steps))
+    container = copy.copy(container)
+    vars(container)["transforms"] = twins  # Past nn.Module, which would insist on a ModuleList.
+    return container
