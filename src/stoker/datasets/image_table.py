@@ -13,6 +13,7 @@ from stoker.base.fusion import Indices
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
 from stoker.datasets.packed import Paths
+from stoker.datasets.scan import list_folder, walk
 from stoker.fastpaths.gather import gather
 from stoker.io.images import Encoded
 from stoker.io.labels import Kind, to_targets
@@ -113,19 +114,10 @@ class _ImageFiles:
                 self.by_ending.setdefault("/".join(parts[start:]), []).append(path)
 
     def _walk(self) -> Iterator[str]:
-        suffixes = Image.registered_extensions()
-        seen = set()
-        for folder, folders, files in os.walk(self.root, followlinks=True):
-            seen.add(os.path.realpath(folder))
-            folders[:] = [
-                name
-                for name in folders
-                if not name.startswith((".", "__MACOSX")) and os.path.realpath(f"{folder}/{name}") not in seen
-            ]
-            prefix = os.path.join(os.path.relpath(folder, self.root), "").removeprefix("./")
-            for name in files:
-                if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
-                    yield prefix + name
+        suffixes = tuple(Image.registered_extensions())
+        tops, loose = list_folder(self.root)
+        for folder, files in [("", loose), *(found for top in tops for found in walk(self.root, top))]:
+            yield from (os.path.join(folder, name) for name in files if name.lower().endswith(suffixes))
 
     def named(self, cell: str) -> list[str]:
         """The files that a cell may mean, relative to the root."""

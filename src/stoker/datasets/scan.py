@@ -36,7 +36,7 @@ def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
-def _walk(root: str, top: str) -> list[tuple[str, list[str]]]:
+def walk(root: str, top: str) -> list[tuple[str, list[str]]]:
     """Each folder under `top`, relative to `root`, with its files."""
     found = []
     waiting: list[tuple[str, frozenset[str]]] = [(top, frozenset([os.path.realpath(root)]))]
@@ -72,7 +72,7 @@ def scan(
     def paths() -> Iterator[str]:
         for name in sorted(class_to_idx):
             before = len(labels)
-            for folder, files in _walk(prefix, name) if os.path.isdir(prefix + name) else ():
+            for folder, files in walk(prefix, name) if os.path.isdir(prefix + name) else ():
                 folder = os.path.join(folder, "")
                 if is_valid_file is None:
                     kept = [folder + file for file in files if file.lower().endswith(suffixes)]
