@@ -9,7 +9,7 @@ from PIL import Image
 
 from stoker import transforms as T
 from stoker.io.images import Decoded, Encoded, Rows
-from stoker.transforms.plan import ToChannelsLast, plan_for
+from stoker.transforms.plan import plan_for
 
 FIT, TENSOR, FLIP = T.Resize((20, 26)), T.ToTensor(), T.RandomHorizontalFlip()
 NORMALIZE, FLOAT = T.Normalize([0.45], [0.225]), T.ToDtype(torch.float32, scale=True)
@@ -31,8 +31,8 @@ ONE_CALL = {
     "ToImage, bicubic": [T.ToImage(), T.Resize(30, "bicubic"), T.RandomCrop(28, 2, fill=5), FLOAT, NORMALIZE],
     "unscaled floats": [FIT, T.ToImage(), T.ToDtype(torch.float32), T.Normalize([120.0], [60.0])],
     "float16": [FIT, T.PILToTensor(), T.ConvertImageDtype(), NORMALIZE, T.ConvertImageDtype(torch.float16)],
-    "bfloat16": [FIT, TENSOR, NORMALIZE, T.ToDtype(torch.bfloat16), ToChannelsLast()],
-    "channels last": [FIT, TENSOR, NORMALIZE, T.RandomErasing(), ToChannelsLast()],
+    "bfloat16": [FIT, TENSOR, NORMALIZE, T.ToDtype(torch.bfloat16), T.ToChannelsLast()],
+    "channels last": [FIT, TENSOR, NORMALIZE, T.RandomErasing(), T.ToChannelsLast()],
     "jitter and erase": [FIT, JITTER, TENSOR, NORMALIZE, T.RandomErasing(value="random"), T.RandomErasing()],
     "jitter first": [JITTER, T.RandomCrop(16), T.PILToTensor(), T.RandomErasing(value=200)],
     "tones": [
@@ -62,7 +62,7 @@ ONE_CALL = {
 }
 SEVERAL_CALLS = {
     "blur": [T.RandomResizedCrop(24), T.GaussianBlur(3), FLIP, TENSOR, NORMALIZE],
-    "blur, channels last": [FIT, T.RandomApply([T.GaussianBlur(3)]), TENSOR, ToChannelsLast()],
+    "blur, channels last": [FIT, T.RandomApply([T.GaussianBlur(3)]), TENSOR, T.ToChannelsLast()],
     "lanczos": [FLIP, T.Resize((9, 9), "lanczos"), TENSOR],
     "jitter on a tensor": [T.ToImage(), FIT, JITTER, FLOAT],
     "resize of floats": [TENSOR, FIT],
@@ -120,7 +120,7 @@ def test_fusing_changes_no_bit_and_no_draw(name, make_images, mode):
     batch, state_after_batch = seeded(lambda: plan.fill(images))
     assert type(batch) is torch.Tensor
     torch.testing.assert_close(batch, torch.stack(expected), rtol=0, atol=0)
-    layout = torch.channels_last if isinstance(steps[-1], ToChannelsLast) else torch.contiguous_format
+    layout = torch.channels_last if isinstance(steps[-1], T.ToChannelsLast) else torch.contiguous_format
     assert batch.is_contiguous(memory_format=layout)
     assert torch.equal(state_after_batch, state)
 

@@ -54,6 +54,7 @@ from stoker.transforms.geometry import (
 )
 from stoker.transforms.mixing import CutMix, MixUp
 from stoker.transforms.noise import GaussianBlur, GaussianNoise, RandomErasing
+from stoker.transforms.plan import ToChannelsLast
 from stoker.transforms.policies import AutoAugmentPolicy
 from stoker.transforms.warps import RandomAffine, RandomPerspective, RandomRotation
 
@@ -105,6 +106,7 @@ __all__ = [
     "SanitizeBoundingBoxes",
     "ScaleJitter",
     "TenCrop",
+    "ToChannelsLast",
     "ToDtype",
     "ToImage",
     "ToPILImage",
