@@ -9,6 +9,8 @@ import torch
 
 Stage = Literal["read", "decode", "transform", "fetch", "collate", "hand-over"]
 
+SLOWEST_KEPT = 5
+
 
 class Meter:
     """Filled by whoever does the work. Time in a dataset that no stage claims counts as "fetch"."""
@@ -19,15 +21,15 @@ class Meter:
         self.seconds: dict[Stage, float] = {}
         self.cache_hits = 0
         self.cache_misses = 0
-        #: Seconds and place in the batch of the sample that took longest.
-        self.slowest: tuple[float, int] | None = None
+        #: Seconds and place in the batch of the samples that took longest, slowest first.
+        self.slowest: list[tuple[float, int]] = []
 
     def add(self, stage: Stage, seconds: float) -> None:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
     def note_sample(self, place: int, seconds: float) -> None:
-        if self.slowest is None or seconds > self.slowest[0]:
-            self.slowest = (seconds, place)
+        if len(self.slowest) < SLOWEST_KEPT or seconds > self.slowest[-1][0]:
+            self.slowest = sorted([*self.slowest, (seconds, place)], reverse=True)[:SLOWEST_KEPT]
 
     @contextmanager
     def stage(self, stage: Stage) -> Iterator[None]:

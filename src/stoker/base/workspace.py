@@ -23,13 +23,15 @@ def allocate_plainly(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
 
 
 class Workspace:
-    __slots__ = ("allocate", "defer_scaling", "generator", "indices", "meter")
+    __slots__ = ("allocate", "defer_scaling", "fuse", "generator", "indices", "meter")
 
-    def __init__(self, allocate: Allocate = allocate_plainly, defer_scaling: bool = False) -> None:
+    def __init__(self, allocate: Allocate = allocate_plainly, fuse: bool = True) -> None:
         #: Makes an uninitialised batch tensor where it is cheapest to hand over.
         self.allocate = allocate
         #: Whether a fused batch may leave its images `Unscaled`, for the device to finish.
-        self.defer_scaling = defer_scaling
+        self.defer_scaling = False
+        #: False under `DataLoader(fuse=False)`.
+        self.fuse = fuse
         #: Stands in for torch's global generator, which threads cannot share repeatably.
         self.generator: torch.Generator | None = None
         #: The dataset's indices of the samples being collated, so that an error can name them.

@@ -59,11 +59,18 @@ def stack_tensors(values: Sequence[torch.Tensor], path: Path = ()) -> torch.Tens
         if type(first) is torch.Tensor and first.is_cpu and not first.is_quantized:
             dtype = first.dtype
             if all(value.dtype is dtype and not value.requires_grad for value in values):
-                out = current.workspace.allocate((len(values), *first.shape), dtype)
-                return torch.stack(tuple(values), out=out)
+                return torch.stack(tuple(values), out=_allocate_for(first, len(values)))
         return torch.stack(tuple(values))
     except (RuntimeError, TypeError, AttributeError) as error:
         raise _mismatch(values, path) or error from None
+
+
+def _allocate_for(sample: torch.Tensor, count: int) -> torch.Tensor:
+    # `ToChannelsLast` marks its result. Strides cannot tell: torch stacks any permuted view contiguously.
+    if getattr(sample, "stacks_channels_last", False):
+        channels, *size = sample.shape
+        return current.workspace.allocate((count, *size, channels), sample.dtype).permute(0, 3, 1, 2)
+    return current.workspace.allocate((count, *sample.shape), sample.dtype)
 
 
 def _mismatch(values: Sequence[Any], path: Path) -> Exception | None:

@@ -1,0 +1,114 @@
+"""Recycled batch memory. Fresh pages cost more than the pixels that go into them."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from stoker.base.shared import SharedMemory
+from stoker.base.workspace import allocate_plainly
+
+Bytes = npt.NDArray[np.uint8]
+
+#: Anything smaller is cheaper to copy than to share, and keeping it must not keep a large buffer alive.
+SMALLEST_SHARED = 1 << 16
+_SMALLEST_PRIVATE = 1 << 20
+# Bounds the descriptors that travel with one batch.
+_MOST_BUFFERS_A_TASK = 16
+# A free buffer is given back to the system once this many tasks have done without it.
+_IDLE_TASKS = 8
+_ALIGNMENT = 64
+
+
+def aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def address(memory: Bytes) -> int:
+    return int(memory.ctypes.data)
+
+
+class Lease:
+    """The base of every view of a lent buffer, so it dies with the last of them and reports that."""
+
+    def __init__(self, memory: Bytes, key: int, returned: deque[int]) -> None:
+        self._memory, self._key, self._returned = memory, key, returned
+        self.__array_interface__ = memory.__array_interface__
+
+    def __del__(self) -> None:
+        self._returned.append(self._key)  # Takes no lock: this may run in any thread, at any moment.
+
+
+@dataclass
+class Buffer:
+    key: int
+    memory: Bytes
+    shared: SharedMemory | None
+    holders: int = 0
+    last_task: int = 0
+
+
+class BufferPool:
+    """One worker's buffers. It never waits for one to come back: it makes another."""
+
+    def __init__(self, shared: bool) -> None:
+        self._shared = shared
+        self._smallest = SMALLEST_SHARED if shared else _SMALLEST_PRIVATE
+        self._buffers: dict[int, Buffer] = {}
+        self._keys = itertools.count()
+        self._task = 0
+        #: The keys of buffers that a holder has let go of.
+        self.returned: deque[int] = deque()
+        #: The buffers lent during the current task.
+        self.lent: list[Buffer] = []
+
+    def next_task(self) -> list[int]:
+        """Start a task, and give the keys of the buffers that were freed for being idle."""
+        if not self._buffers:
+            return []
+        self._task += 1
+        self.lent = []
+        self._collect()
+        cutoff = self._task - _IDLE_TASKS
+        idle = [key for key, held in self._buffers.items() if not held.holders and held.last_task < cutoff]
+        for key in idle:
+            del self._buffers[key]
+        return idle
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size < self._smallest or len(self.lent) >= _MOST_BUFFERS_A_TASK:
+            return allocate_plainly(shape, dtype)
+        return torch.frombuffer(self.lend(size), dtype=dtype).view(tuple(shape))
+
+    def lend(self, size: int) -> Bytes:
+        self._collect()
+        free = (held for held in self._buffers.values() if not held.holders)
+        buffer = next((held for held in free if size <= len(held.memory) <= 4 * size), None) or self._add(
+            size
+        )
+        buffer.holders += 1
+        self.lent.append(buffer)
+        return np.asarray(Lease(buffer.memory[:size], buffer.key, self.returned))
+
+    def _collect(self) -> None:
+        while self.returned:
+            buffer = self._buffers[self.returned.popleft()]
+            buffer.holders -= 1
+            buffer.last_task = self._task
+
+    def _add(self, size: int) -> Buffer:
+        size += size // 4  # Room for ragged batches to grow. Pages that stay untouched cost nothing.
+        if self._shared:
+            shared = SharedMemory(size)
+            buffer = Buffer(next(self._keys), shared.array, shared)
+        else:
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            buffer = Buffer(next(self._keys), memory[-address(memory) % _ALIGNMENT :], None)
+        self._buffers[buffer.key] = buffer
+        return buffer

@@ -1,0 +1,179 @@
+"""What to issue next and what was delivered: the only thing that a checkpoint holds."""
+
+import itertools
+import pickle
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stoker.engine.batching import Batching
+from stoker.engine.order import Order
+from stoker.engine.seeding import derive_seed, plain
+from stoker.engine.task import Result, State, StreamStep, Task
+
+_runs = itertools.count(1)
+_SPARES = 16
+
+
+class Cursor(ABC):
+    def __init__(self, epoch: int, seed: int | None) -> None:
+        self.run = next(_runs)
+        self.epoch, self.seed = epoch, seed
+        #: Set once the iterator has run out.
+        self.exhausted = False
+
+    @abstractmethod
+    def issue(self, load: Sequence[int] | None) -> Task | None:
+        """The next task. `load` counts each worker's open tasks, and is None when they take turns."""
+
+    @abstractmethod
+    def deliver(self, task: Task, result: Result) -> None: ...
+
+    @abstractmethod
+    def state(self) -> State | None:
+        """How to continue this epoch, or None if nothing is left of it."""
+
+    def reissue(self, task: Task) -> Task | None:
+        """The task for a new worker to run in place of a dead one, if there safely is one."""
+        return task
+
+
+class IndexCursor(Cursor):
+    """A task's number is its position in the order of all ranks, so any number of ranks can continue."""
+
+    def __init__(
+        self,
+        epoch: int,
+        seed: int | None,
+        batching: Batching,
+        order: Order,
+        workers: int,
+        spares: range | None,
+        saved: State,
+    ) -> None:
+        super().__init__(epoch, seed)
+        self.order = order
+        self._batching, self._spares = batching, spares
+        self._turns = itertools.cycle(range(max(workers, 1)))
+        self._next: int = saved.get("position", 0)
+        #: The units of each step from the first undelivered one on, by position.
+        self._open: dict[int, Sequence[Any]] = {}
+        #: The positions of steps that were delivered before an earlier one.
+        self._ahead: set[int] = set(saved.get("ahead", ()))
+
+    def issue(self, load: Sequence[int] | None) -> Task | None:
+        batching, order = self._batching, self.order
+        if not self._next and (batching.distributed or self._spares is not None):
+            order.head = plain(list(order.peek(max(batching.ranks.size, _SPARES))))
+        while len(units := order.take(batching.units_a_step)):
+            number, self._next = self._next, self._next + len(units)
+            self._open[number] = units
+            mine = batching.share(units, order.head)
+            if number in self._ahead or not len(mine):
+                self._close(number)
+                continue
+            indices = mine[0] if batching.unit == "batch" else mine
+            seed = self.seed
+            if seed is not None:
+                seed = derive_seed(seed, self.epoch, number, batching.seed_rank)
+            worker = load.index(min(load)) if load else next(self._turns)
+            return Task(self.run, number, worker, seed, indices, None, self._spares_for(indices))
+        return None
+
+    def _spares_for(self, indices: Any) -> Sequence[Any]:
+        if self._spares is None or self._spares:
+            return self._spares or ()
+        # The sampler may cover only part of the dataset, and the rest may be held out.
+        head = self.order.head
+        return [*plain(list(indices)), *(itertools.chain(*head) if self._batching.unit == "batch" else head)]
+
+    def deliver(self, task: Task, result: Result) -> None:
+        self._close(task.number)
+
+    def _close(self, number: int) -> None:
+        self._ahead.add(number)
+        while (first := next(iter(self._open), None)) in self._ahead:
+            self._ahead.remove(first)
+            del self._open[first]
+
+    def state(self) -> State | None:
+        batching = self._batching
+        if not self._open and not batching.count(len(self.order.peek(batching.units_a_step))):
+            return None
+        position = next(iter(self._open), self._next)
+        order = self.order.state(position, list(self._open.values()))
+        return {"position": position, "ahead": sorted(self._ahead), "order": order}
+
+
+@dataclass
+class _Stream:
+    """One worker's stream, as far as it has been delivered."""
+
+    step: int = 0
+    ended: bool = False
+    state: bytes | None = None
+
+
+class StreamCursor(Cursor):
+    def __init__(
+        self, epoch: int, seed: int | None, rank: int, workers: int, stateful: bool, saved: State
+    ) -> None:
+        super().__init__(epoch, seed)
+        self._rank, self._stateful = rank, stateful
+        self._streams = [
+            _Stream(stream["step"], stream["ended"], stream["state"] and pickle.dumps(stream["state"]))
+            for stream in saved.get("streams", ())
+        ] or [_Stream() for _ in range(max(workers, 1))]
+        self._issued = [stream.step for stream in self._streams]
+        self._numbers = itertools.count()
+        if any(stream.step and not stream.ended and not stream.state for stream in self._streams):
+            warnings.warn(
+                "The dataset has no state_dict() and load_state_dict(), so it resumes by replay: it is read "
+                "from its start, and what was delivered is dropped. That is right only if it repeats.",
+                stacklevel=2,
+            )
+
+    def issue(self, load: Sequence[int] | None) -> Task | None:
+        live = [worker for worker, stream in enumerate(self._streams) if not stream.ended]
+        if not live:
+            return None
+        worker = min(live, key=(load or self._issued).__getitem__)
+        seed = None if self.seed is None else derive_seed(self.seed, self.epoch, "stream", self._rank, worker)
+        step = StreamStep(self.epoch, self.seed, self._issued[worker])
+        self._issued[worker] += 1
+        return self._with_state(Task(self.run, next(self._numbers), worker, seed, stream=step))
+
+    def _with_state(self, task: Task) -> Task:
+        stream = self._streams[task.worker]
+        if task.stream and task.stream.step == stream.step:
+            return task._replace(stream=task.stream._replace(state=stream.state))
+        return task
+
+    def deliver(self, task: Task, result: Result) -> None:
+        stream = self._streams[task.worker]
+        if not stream.ended:
+            stream.step += 1
+            stream.ended = result.stream_ended
+            stream.state = result.stream_state
+
+    def reissue(self, task: Task) -> Task | None:
+        stream = self._streams[task.worker]
+        if stream.ended:
+            return task._replace(stream=task.stream and task.stream._replace(ended=True))
+        return self._with_state(task) if stream.state or (self._stateful and not stream.step) else None
+
+    def state(self) -> State | None:
+        if self.exhausted:
+            return None
+        return {
+            "streams": [
+                {
+                    "step": stream.step,
+                    "ended": stream.ended,
+                    "state": stream.state and pickle.loads(stream.state),
+                }
+                for stream in self._streams
+            ]
+        }

@@ -1,0 +1,225 @@
+"""One pass over a loader, from the first task to the dismissal of the workers."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NoReturn
+
+import torch
+
+from stoker.base.meter import profiled
+from stoker.engine.crew import Crew, Staffing
+from stoker.engine.cursor import IndexCursor
+from stoker.engine.device import Transfer, pin
+from stoker.engine.dispatch import Dispatch
+from stoker.engine.lockstep import Lockstep
+from stoker.engine.progress import Course, Progress
+from stoker.engine.ranks import Ranks
+from stoker.engine.recovery import Recovery
+from stoker.engine.seeding import derive_seed
+from stoker.engine.stats import Tally
+from stoker.engine.task import Result, Task
+from stoker.samplers.standard import draw_seed
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A loader's settings, as far as they decide how batches reach the trainer."""
+
+    #: How many tasks are out while the trainer has a batch.
+    window: int
+    in_order: bool
+    timeout: float
+    max_restarts: int
+    generator: torch.Generator | None
+    pin_memory: bool
+    transfer: Transfer | None
+    #: The ranks that a stream keeps in step with.
+    lockstep: Ranks | None
+    #: The warnings that this loader has already given.
+    warned: set[str]
+
+
+class Epoch:
+    def __init__(
+        self,
+        course: Course,
+        staffing: Staffing,
+        delivery: Delivery,
+        progress: Progress,
+        crew: Crew,
+        tally: Tally,
+    ) -> None:
+        self._course, self._staffing, self._delivery = course, staffing, delivery
+        self._progress, self._crew, self._tally = progress, crew, tally
+        self._recovery = Recovery(course.job, delivery.max_restarts, tally)
+        self._lockstep = delivery.lockstep and Lockstep(course.job, delivery.lockstep, self._pull)
+        self._delivered = False
+        #: A task whose error was raised. It counts as delivered only if the user carries on.
+        self._failed: tuple[Task, Result] | None = None
+        #: The next result, and its copy to the device that is under way.
+        self._sent: tuple[Result, Any] | None = None
+        self._begin()
+        tally.note_wait(tally.started)
+
+    def _begin(self) -> None:
+        progress, job = self._progress, self._course.job
+        cursor = progress.begin(self._course)
+        self._revision, self._resumed = progress.revision(self._course), progress.resuming
+        self._leads = progress.depends_on_epoch(self._course)
+        order = cursor.order if isinstance(cursor, IndexCursor) else None
+        # The draws below come in torch's order, so that the generators end up where torch leaves them.
+        if order:
+            order.iterate_as_torch()
+        if cursor.seed is not None:
+            rank = self._course.batching.seed_rank if self._course.batching else job.rank
+            base_seed = derive_seed(cursor.seed, cursor.epoch, "workers", rank)
+        elif self._crew.base_seed is not None:
+            base_seed = self._crew.base_seed
+        else:
+            base_seed = draw_seed(self._delivery.generator)
+            if order and job.num_workers:
+                order.iterate_as_torch()
+            if self._course.distributed:  # Ranks are often seeded alike, and must not augment alike.
+                base_seed = derive_seed(base_seed, job.rank)
+        executor = self._crew.hire(job, self._staffing, base_seed)
+        in_order, timeout = self._delivery.in_order, self._delivery.timeout
+        self._dispatch = Dispatch(job, cursor, executor, self._recovery, in_order, timeout)
+        try:
+            self._dispatch.fill(self._delivery.window)
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin_again(self) -> None:
+        # A stream's workers have read ahead, and may keep their position in the dataset itself.
+        self.close(sound=self._course.batching is not None)
+        self._begin()
+
+    def next_batch(self) -> Any:
+        started = perf_counter()
+        try:
+            with profiled("wait"):
+                result = self._next_result() if self._delivered else self._first_result()
+                if result is None:
+                    self._dispatch.cursor.exhausted = True
+                    self.close()
+                    raise StopIteration
+                return self._hand_over(result)
+        except BaseException as error:
+            if self._recovery.failed or not isinstance(error, Exception):
+                self.close(sound=False)  # An interrupt may have cut a message in two.
+            raise
+        finally:
+            self._tally.note_wait(started)
+
+    def _first_result(self) -> Result | None:
+        progress = self._progress
+        if self._dispatch.cursor.exhausted:
+            return None
+        # Since `iter`, the epoch may have been set, or used up by another iterator.
+        if progress.revision(self._course) != self._revision:
+            if self._leads or progress.depends_on_epoch(self._course):
+                self._begin_again()
+            self._dispatch.cursor.epoch = progress.next_epoch
+        result = self._next_result()
+        if result is None and self._resumed:  # The checkpoint was taken after a stream's last batch.
+            progress.commit(self._dispatch.cursor, self._course)
+            self._begin_again()
+            result = self._next_result()
+        if result is not None:
+            self._delivered = True
+            progress.commit(self._dispatch.cursor, self._course)
+        return result
+
+    def _next_result(self) -> Result | None:
+        return self._lockstep() if self._lockstep else self._pull()
+
+    def _pull(self) -> Result | None:
+        dispatch, window = self._dispatch, self._delivery.window
+        cursor = dispatch.cursor
+        if self._failed:
+            cursor.deliver(*self._failed)
+            self._failed = None
+        while True:
+            if not self._crew.employs(dispatch.executor):
+                if not dispatch.tasks and cursor.issue(None) is None:
+                    return None
+                raise RuntimeError("This iterator's workers were stopped before its end. Start another.")
+            if not dispatch.tasks:
+                dispatch.fill(window or 1)
+                if not dispatch.tasks:
+                    return None
+            task, result = dispatch.take()
+            self._tally.note_result(task, result)
+            if result.error is not None or result.failures or result.warnings:
+                self._raise_or_warn(task, result)
+            cursor.deliver(task, result)
+            dispatch.fill(window)
+            if not dispatch.tasks and self._staffing.persistent:
+                self.close()  # Frees them for the next iterator: a trainer may stop without exhausting this.
+            if result.size:
+                return result
+
+    def _raise_or_warn(self, task: Task, result: Result) -> None:
+        errors, most = self._tally.errors, self._course.job.max_errors
+        self._failed = (task, result)
+        errors += result.failures
+        for message in result.warnings:
+            if message not in self._delivery.warned:
+                self._delivery.warned.add(message)
+                warnings.warn(message, stacklevel=6)
+        if result.failures and len(errors) > most:
+            raise RuntimeError(
+                f"More than max_errors={most} samples have failed in this epoch. They are in loader.errors. "
+                f"The last: {errors[-1].exception}"
+            ) from errors[-1].exception
+        if result.error is not None:
+            self._dispatch.fill(self._delivery.window)
+            raise result.error
+        self._failed = None
+
+    def _hand_over(self, result: Result) -> Any:
+        transfer = self._delivery.transfer
+        if transfer is None and not self._delivery.pin_memory:
+            return result.batch
+        started = perf_counter()
+        with profiled("hand-over"):
+            if transfer is None:
+                batch = pin(result.batch)
+            else:
+                sent, self._sent = self._sent, None
+                batch = transfer.finish(
+                    sent[1] if sent and sent[0] is result else transfer.start(result.batch)
+                )
+        self._tally.note_stage("hand-over", perf_counter() - started)
+        if transfer and (following := self._dispatch.peek()) is not None and following.size:
+            self._sent = (following, transfer.start(following.batch))
+        return batch
+
+    def close(self, sound: bool = True) -> None:
+        self._sent = None
+        self._crew.dismiss(self._dispatch.executor, sound and not self._dispatch.timed_out)
+        self._dispatch.forget_results()
+
+
+class EpochIterator(Iterator[Any]):
+    """What the user holds. When it is dropped, the epoch's workers are dismissed."""
+
+    def __init__(self, epoch: Epoch, length: Callable[[], int]) -> None:
+        self._epoch, self._length = epoch, length
+
+    def __next__(self) -> Any:
+        epoch = self._epoch
+        del self  # Or the traceback of an error would keep the iterator, and its workers, alive.
+        return epoch.next_batch()
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __del__(self) -> None:
+        self._epoch.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise NotImplementedError("An iterator cannot be pickled. Save loader.state_dict() instead.")

@@ -1,0 +1,102 @@
+"""The user's own exceptions: saying where they happened, and carrying them between processes."""
+
+import pickle
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+_MOST_LISTED = 16
+
+
+def name_sample(index: Any, file: str | None) -> str:
+    return f"sample {index!r}" + (f" ({file})" if file else "")
+
+
+def name_batch(indices: Sequence[Any]) -> str:
+    listed = ", ".join(str(index) for index in indices[:_MOST_LISTED])
+    more = f" and {len(indices) - _MOST_LISTED} more" if len(indices) > _MOST_LISTED else ""
+    return f"the batch of samples {listed}{more}"
+
+
+def unexpected_exit(error: BaseException, worker: int) -> RuntimeError:
+    """For `SystemExit` and its like, which would end a worker unnoticed, or the trainer silently."""
+    stop = RuntimeError(f"{error!r} was raised in DataLoader worker {worker}.")
+    stop.__cause__ = error
+    return stop
+
+
+def located(error: BaseException, where: str) -> BaseException:
+    """The same exception, saying where it happened. One that would end a `for` loop is changed."""
+    if isinstance(error, StopIteration | StopAsyncIteration):
+        cause, error = (
+            error,
+            RuntimeError(f"{error!r} was raised, which would have ended the epoch silently."),
+        )
+        error.__cause__ = cause
+    if isinstance(error, MemoryError):
+        where = f"Out of memory: try a smaller batch_size, num_workers or prefetch_factor. {where}"
+    # A note would do, but logs print `str(error)`, which leaves notes out.
+    is_message = len(error.args) <= 1 and all(isinstance(argument, str) for argument in error.args)
+    if is_message and str(error) == "".join(error.args):
+        error.args = ("\n".join([*error.args, where]),)
+    if where not in str(error):
+        error.add_note(where)
+    return error
+
+
+class Portable:
+    """Unpickles as the exception it was given, with its traceback as a note, however odd its class."""
+
+    def __init__(self, error: BaseException, worker: int) -> None:
+        self.error = error
+        lines = traceback.format_exception(error)
+        self.note = f"In DataLoader worker {worker}:\n{''.join(lines).rstrip()}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        error = self.error
+        with suppress(Exception):
+            copy = pickle.loads(pickle.dumps(error))
+            if type(copy) is type(error) and str(copy) == str(error):
+                return _with_note, (error, self.note)
+        lineage = [(kind.__module__, kind.__qualname__, id(kind)) for kind in type(error).__mro__]
+        arguments = tuple(value if _survives(value) else repr(value) for value in error.args)
+        attributes = {name: value for name, value in vars(error).items() if _survives(value)}
+        return _rebuild, (lineage, arguments, attributes, self.note)
+
+
+def _survives(value: Any) -> bool:
+    try:
+        pickle.loads(pickle.dumps(value))
+    except Exception:
+        return False
+    return True
+
+
+def _with_note(error: BaseException, note: str) -> BaseException:
+    error.add_note(note)
+    return error
+
+
+def _exception_classes(root: type[BaseException] = BaseException) -> Iterator[type[BaseException]]:
+    yield root
+    for kind in root.__subclasses__():
+        yield from _exception_classes(kind)
+
+
+def _rebuild(
+    lineage: list[tuple[str, str, int]], arguments: tuple[Any, ...], attributes: dict[str, Any], note: str
+) -> BaseException:
+    """Make the nearest class that this process knows, without its constructor, whose signature is unknown."""
+    known = list(_exception_classes())
+    for module, name, address in lineage:
+        # A forked worker has the very classes we have, which tells local classes of one name apart.
+        namesakes = [kind for kind in known if (kind.__module__, kind.__qualname__) == (module, name)]
+        for kind in sorted(namesakes, key=lambda kind: id(kind) != address):
+            with suppress(Exception):
+                error = kind.__new__(kind, *arguments)
+                error.args = arguments
+                vars(error).update(attributes)
+                str(error)
+                return _with_note(error, note)
+    raise AssertionError("Every exception descends from BaseException.")

@@ -1,0 +1,153 @@
+"""Is the loader the bottleneck, and if so, which part of it?"""
+
+import html
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple, get_args
+
+from stoker.base.meter import SLOWEST_KEPT, Stage
+from stoker.engine.errors import name_sample
+from stoker.engine.seeding import plain
+from stoker.engine.task import Result, SampleError, Task
+
+_NEGLIGIBLE_WAIT = 0.1
+# A worker's hand-over would eat what it saves on a batch quicker than this.
+WORTH_A_WORKER_SECONDS = 5e-4
+
+_REMEDIES: dict[Stage, str] = {
+    "read": "Storage is slow: add workers, set cache= on the dataset, or pack the files into tar shards.",
+    "decode": "Set cache= on the dataset, so that each image is decoded once, or store smaller images.",
+    "transform": "See loader.explain() for steps that are not fused, and resize early.",
+    "fetch": "That is the dataset's own code: see the slowest samples and explain(), or try CachedDataset.",
+    "collate": "Try a cheaper collate_fn, or samples with fewer fields.",
+    "hand-over": "Return a few tensors rather than many small objects, or try executor='threads'.",
+}
+
+
+class SlowSample(NamedTuple):
+    seconds: float
+    index: Any  # type: ignore[assignment]
+    file: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Stats:
+    """What the newest iterator has done so far."""
+
+    samples: int
+    batches: int
+    #: From `iter(loader)` to the latest batch, and the part of that spent inside the loader.
+    seconds: float
+    waiting_seconds: float
+    #: Seconds of work, summed over the workers. "fetch" is dataset code that no other stage claims.
+    stages: dict[Stage, float]
+    slowest: tuple[SlowSample, ...]
+    cache_hits: int
+    cache_misses: int
+    restarts: int
+    errors: int
+    num_workers: int
+    cpus: int
+
+    @property
+    def samples_per_second(self) -> float:
+        return self.samples / self.seconds if self.seconds else 0.0
+
+    @property
+    def waiting_share(self) -> float:
+        return self.waiting_seconds / self.seconds if self.seconds else 0.0
+
+    @property
+    def advice(self) -> str:
+        if not self.batches:
+            return "Nothing has been loaded yet: run the loop, then ask again."
+        waiting = f"the loop waits for data {self.waiting_share:.0%} of the time"
+        if self.waiting_share < _NEGLIGIBLE_WAIT:
+            return f"The loader is not the bottleneck: {waiting}."
+        stage, work = max(self.stages, key=self.stages.__getitem__), sum(self.stages.values())
+        if self.restarts:
+            remedy = "Workers died and were replaced: check memory first."
+        elif work / self.batches < WORTH_A_WORKER_SECONDS:
+            remedy = "Batches are so cheap that a larger batch_size helps most, with num_workers=0."
+        elif self.num_workers < self.cpus and stage != "hand-over" and self.cpus > 1:
+            remedy = f"Raise num_workers from {self.num_workers}: there are {self.cpus} CPUs."
+        elif stage in ("read", "decode") and self.cache_misses:
+            remedy = "The cache is still filling, or its budget is smaller than the data."
+        else:
+            remedy = _REMEDIES[stage]
+        return f"The loader is the bottleneck: {waiting}, and most work goes into {stage}. {remedy}"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        work = sum(self.stages.values()) or 1.0
+        rows = [
+            ("Speed", f"{self.samples_per_second:,.0f} samples/s ({self.samples:,} in {self.seconds:.2f} s)"),
+            ("Waiting for data", f"{self.waiting_share:.0%} of the loop"),
+            *((f"  {stage}", f"{spent:7.3f} s {spent / work:4.0%}") for stage, spent in self.stages.items()),
+        ]
+        for place, slow in enumerate(self.slowest):
+            sample = f"{slow.seconds * 1e3:.1f} ms  {name_sample(slow.index, slow.file)}"
+            rows.append(("" if place else "Slowest", sample))
+        return [
+            *rows,
+            ("Cache", f"{self.cache_hits:,} hits, {self.cache_misses:,} misses"),
+            ("Failures", f"{self.errors:,} bad samples, {self.restarts:,} worker restarts"),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([*(f"{name:<18}{value}" for name, value in self._rows()), self.advice])
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align:left;white-space:pre">{}</td>'
+        rows = ("".join(cell.format(html.escape(text)) for text in row) for row in self._rows())
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table><p>{html.escape(self.advice)}</p>"
+
+
+class Tally:
+    """The running sums behind `Stats`, for one iterator."""
+
+    def __init__(self) -> None:
+        self.started = self._latest = perf_counter()
+        self.errors: list[SampleError] = []
+        self.restarts = 0
+        self._samples = self._batches = self._hits = self._misses = 0
+        self._waiting = 0.0
+        self._stages: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
+        self._slowest: list[tuple[float, Any]] = []
+
+    def note_wait(self, since: float) -> None:
+        self._latest = perf_counter()
+        self._waiting += self._latest - since
+
+    def note_stage(self, stage: Stage, seconds: float) -> None:
+        self._stages[stage] += seconds
+
+    def note_result(self, task: Task, result: Result) -> None:
+        meter = result.meter
+        self._samples += result.size
+        self._batches += result.size > 0
+        self._hits += meter.cache_hits
+        self._misses += meter.cache_misses
+        for stage, seconds in meter.seconds.items():
+            self._stages[stage] += seconds
+        for seconds, place in meter.slowest:
+            is_slow = len(self._slowest) < SLOWEST_KEPT or seconds > self._slowest[-1][0]
+            if is_slow and place < len(task.indices):
+                self._slowest.append((seconds, plain(task.indices[place])))
+                self._slowest = sorted(self._slowest, key=lambda slow: -slow[0])[:SLOWEST_KEPT]
+
+    def report(self, path_of: Callable[[Any], str | None], num_workers: int, cpus: int) -> Stats:
+        return Stats(
+            samples=self._samples,
+            batches=self._batches,
+            seconds=self._latest - self.started,
+            waiting_seconds=self._waiting,
+            stages=dict(self._stages),
+            slowest=tuple(SlowSample(seconds, index, path_of(index)) for seconds, index in self._slowest),
+            cache_hits=self._hits,
+            cache_misses=self._misses,
+            restarts=self.restarts,
+            errors=len(self.errors),
+            num_workers=num_workers,
+            cpus=cpus,
+        )

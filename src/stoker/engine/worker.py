@@ -1,0 +1,170 @@
+"""Seed, fetch, collate, time: what a worker does with a task, the same under every executor."""
+
+import functools
+from collections.abc import MutableSequence
+from time import perf_counter
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from stoker.base.fusion import Fusion
+from stoker.base.meter import profiled
+from stoker.base.workspace import Allocate, Workspace, current
+from stoker.collate.default import default_collate
+from stoker.engine import seeding
+from stoker.engine.attributes import owned_generators
+from stoker.engine.errors import located, name_batch
+from stoker.engine.fetch import Fetch
+from stoker.engine.stream import Stream
+from stoker.engine.task import COLLATING, IDLE, NUMBER, PLACE, RUN, WHOLE_BATCH, Job, Result, Task
+
+Home = Literal["inline", "threads", "processes"]
+
+_UNFUSED = Fusion()
+_OWNED_GENERATOR = (
+    "{path} is a random generator that the loader cannot seed: worker processes each get a copy and repeat "
+    "its draws, in every epoch, and seed= does not cover it. Draw from numpy.random, random or torch "
+    "instead, or reseed it in a worker_init_fn."
+)
+_RESEEDED = (
+    "torch was reseeded while a worker thread was loading. Stoker's transforms do not follow that in "
+    "threads, so it cannot pair an image and a mask: give both to one transform, or use executor='processes'."
+)
+
+
+class Worker:
+    def __init__(self, job: Job, home: Home, allocate: Allocate, status: MutableSequence[int]) -> None:
+        self._job, self._home, self._status = job, home, status
+        self._workspace = Workspace(allocate, fuse=job.find_fusion is not None)
+        self._generator = torch.Generator()
+        self._stream: Stream | None = None
+        self._start_error: BaseException | None = None
+        self._watched: dict[str, Any] | None = None
+
+    def start(self, worker: int, seed: int) -> None:
+        """Run `worker_init_fn`. If it fails, every task does."""
+        if self._home == "threads":
+            self._workspace.generator = self._generator.manual_seed(seed)
+        before = self._owned_states() if worker == 0 else {}
+        try:
+            if self._job.worker_init_fn is not None:
+                self._job.worker_init_fn(worker)
+        except Exception as error:
+            self._start_error = located(error, f"In worker_init_fn of worker {worker}.")
+        after = self._owned_states() if before else {}
+        self._watched = {path: state for path, state in before.items() if after.get(path) == state}
+        self._status[PLACE] = IDLE
+
+    def run(self, task: Task) -> Result:
+        result = Result(task.run, task.number, error=self._start_error)
+        if result.error is not None:
+            return result
+        status, workspace = self._status, self._workspace
+        status[RUN], status[NUMBER], status[PLACE] = task.run, task.number, WHOLE_BATCH
+        workspace.meter = result.meter
+        outer, current.workspace = current.workspace, workspace
+        try:
+            fusion = self._fusion() if task.stream is None else _UNFUSED
+            if not self._run_fused(task, result, fusion):
+                self._run_plainly(task, result, fusion)
+        except Exception as error:
+            result.error = error
+        finally:
+            current.workspace = outer
+            workspace.indices = ()
+            status[PLACE] = IDLE
+        return result
+
+    def _fusion(self) -> Fusion:
+        find = self._job.find_fusion
+        return find(self._job.dataset) if find else _UNFUSED
+
+    def _run_fused(self, task: Task, result: Result, fusion: Fusion) -> bool:
+        job, workspace = self._job, self._workspace
+        if fusion.batch is None or task.careful or not job.batched or job.collate_fn is not default_collate:
+            return False
+        usual = workspace.generator
+        if task.seed is not None:
+            # No user code runs here, so the global generators, which are slow to seed, are left alone.
+            workspace.generator = self._generator.manual_seed(task.seed)
+        generator = workspace.generator or torch.default_generator
+        before = generator.get_state()
+        workspace.defer_scaling = job.defer_scaling
+        started = perf_counter()
+        try:
+            indices = np.asarray(task.indices)
+            if indices.ndim != 1 or indices.dtype.kind != "i" or not len(indices):
+                return False
+            with profiled("fetch"):
+                result.batch = fusion.batch(indices.astype(np.int64, copy=False))
+        except Exception:
+            generator.set_state(before)  # Reading sample by sample names the cause, with the same draws.
+            return False
+        finally:
+            workspace.generator, workspace.defer_scaling = usual, False
+        result.size = len(indices)
+        result.meter.add("fetch", max(perf_counter() - started - sum(result.meter.seconds.values()), 0.0))
+        return True
+
+    def _run_plainly(self, task: Task, result: Result, fusion: Fusion) -> None:
+        seeded, inline = task.seed is not None, self._home == "inline"
+        if inline and seeded and self._watched is None:
+            self._watched = self._owned_states()
+        trainers = seeding.save_globals() if inline and seeded else None
+        initial_seed = torch.initial_seed()
+        try:
+            self._fetch_and_collate(task, result, fusion)
+        finally:
+            if trainers:
+                seeding.restore_globals(trainers)
+        if self._home == "threads" and torch.initial_seed() != initial_seed:
+            result.warnings.append(_RESEEDED)
+        if self._watched and (seeded or self._home == "processes"):
+            now = self._owned_states()
+            drawn = [path for path, state in self._watched.items() if now.get(path) != state]
+            result.warnings.extend(_OWNED_GENERATOR.format(path=path) for path in drawn)
+            self._watched = {}
+
+    def _fetch_and_collate(self, task: Task, result: Result, fusion: Fusion) -> None:
+        job, meter = self._job, result.meter
+        started = perf_counter() - sum(meter.seconds.values())
+        with profiled("fetch"):
+            samples, indices = self._fetch(task, result, fusion)
+        fetched = perf_counter() - sum(meter.seconds.values())
+        size = len(samples if task.stream else indices)
+        # A batch sampler may give an empty batch, which is for `collate_fn` to judge.
+        if size or not (task.stream or result.failures):
+            self._status[PLACE] = COLLATING
+            self._workspace.indices = indices
+            try:
+                with profiled("collate"):
+                    result.batch = job.collate_fn(samples if job.batched else samples[0])
+            except Exception as error:
+                what = "a batch of the stream" if task.stream else name_batch(indices)
+                raise located(error, f"While collating {what}.")  # noqa: B904 - it is the same exception
+            result.size = max(size, 1)
+            meter.add("collate", perf_counter() - sum(meter.seconds.values()) - fetched)
+        meter.add("fetch", max(fetched - started, 0.0))
+
+    def _fetch(self, task: Task, result: Result, fusion: Fusion) -> tuple[Any, Any]:
+        if task.stream is not None:
+            if self._stream is None or self._stream.run != task.run:
+                self._stream = Stream(self._job, task, self._status)
+            return self._stream.read(task, result, self._reseed), ()
+        fetch = Fetch(self._job, task, result, self._status)
+        return fetch.read(fusion, functools.partial(self._reseed, task.seed)), fetch.indices
+
+    def _reseed(self, seed: int | None) -> None:
+        if seed is None:
+            return
+        if self._home == "threads":
+            self._generator.manual_seed(seed)
+        else:
+            seeding.seed_globals(seed)
+
+    def _owned_states(self) -> dict[str, Any]:
+        if isinstance(self._job.dataset, torch.utils.data.IterableDataset):
+            return {}  # A stream often means its workers to draw alike, to agree on an order.
+        found = owned_generators("dataset", self._job.dataset)
+        return {path: seeding.generator_state(generator) for path, generator in found.items()}

@@ -1,0 +1,57 @@
+"""What a loader fuses, and why not the rest."""
+
+from dataclasses import dataclass
+
+import torch.utils.data
+
+from stoker.base.fusion import Fusion
+from stoker.collate.default import default_collate
+from stoker.engine.task import Job
+from stoker.transforms.plan import native_jpeg
+
+_WITHOUT_LIBJPEG = "JPEG is decoded by Pillow: the core was built without libjpeg-turbo's headers."
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    #: Whether whole batches take a fast path.
+    fused: bool
+    #: Whether the native core decodes JPEG.
+    native_jpeg: bool
+    executor: str
+    num_workers: int
+    #: What is fused, and why the rest is not.
+    steps: tuple[str, ...]
+    reasons: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Workers: {self.num_workers} {self.executor}" if self.num_workers else "Workers: none, inline",
+            f"Batches: {'fused, a whole batch at a time' if self.fused else 'read sample by sample'}",
+            *(f"  fused: {step}" for step in self.steps),
+            *(f"  not fused: {reason}" for reason in self.reasons),
+            "JPEG is decoded natively, with libjpeg-turbo." if self.native_jpeg else _WITHOUT_LIBJPEG,
+        ]
+        return "\n".join(lines)
+
+
+def fusion_of(job: Job) -> Fusion:
+    """The dataset's fast paths, as far as the loader's own arguments let them be used."""
+    if job.find_fusion is None:
+        return Fusion(reasons=("fuse=False.",))
+    fusion = job.find_fusion(job.dataset)
+    if isinstance(job.dataset, torch.utils.data.IterableDataset):
+        obstacle = "An iterable dataset yields one sample at a time."
+    elif not job.batched:
+        obstacle = "With batch_size=None there are no batches."
+    elif job.collate_fn is not default_collate:
+        obstacle = "collate_fn is given the samples one by one."
+    else:
+        return fusion
+    return Fusion(None, fusion.sample, fusion.fused, (*fusion.reasons, obstacle))
+
+
+def explain(job: Job, executor: str) -> Explanation:
+    fusion = fusion_of(job)
+    fused = fusion.batch is not None
+    return Explanation(fused, native_jpeg(), executor, job.num_workers, fusion.fused, fusion.reasons)

@@ -1,0 +1,322 @@
+"""`DataLoader`: arguments in, an iterator over one epoch out."""
+
+import copy
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, Self, TypeVar, get_args
+
+import torch
+import torch.utils.data
+
+from stoker.collate.default import default_collate, default_convert
+from stoker.engine.autotune import choose_num_workers, usable_cpus
+from stoker.engine.batching import Batching, Distributed
+from stoker.engine.crew import Crew, Staffing
+from stoker.engine.device import Transfer
+from stoker.engine.epoch import Delivery, Epoch, EpochIterator
+from stoker.engine.progress import Course, Progress
+from stoker.engine.ranks import Ranks
+from stoker.engine.stats import Stats, Tally
+from stoker.engine.task import Job, OnError, SampleError, State
+from stoker.engine.worker import Home
+from stoker.explain import Explanation, explain, fusion_of
+from stoker.fastpaths import find_fusion, path_of
+from stoker.interop.rank_sampler import RankSampler
+from stoker.samplers.standard import BatchSampler, RandomSampler, SequentialSampler
+
+T_co = TypeVar("T_co", covariant=True)
+ExecutorName = Literal["auto", "processes", "threads"]
+
+_OUR_COLLATE: dict[Any, Any] = {
+    torch.utils.data.default_collate: default_collate,
+    torch.utils.data.default_convert: default_convert,
+}
+
+
+class DataLoader(torch.utils.data.DataLoader[T_co]):
+    """Batches of a dataset. Takes every argument of `torch.utils.data.DataLoader`, and these:
+
+    Args:
+        seed: With an integer, each batch is a function of the seed, the epoch and its position alone.
+        executor: Where workers live. "auto" takes threads if no Python of the user's runs in them.
+        fuse: False turns the fast paths off and calls `__getitem__` sample by sample.
+        on_error: "skip" leaves a bad sample out and "replace" loads another. Both record it in `errors`.
+        max_errors: How many samples may fail in one epoch.
+        max_restarts: How many dead workers are replaced in one epoch.
+        distributed: True shards the sampler over the ranks, with equal step counts. "exact" never pads.
+        process_group: The ranks to shard over. By default all.
+        device: Batches arrive on this device, copied while the one before is in use.
+
+    `num_workers` may also be "auto".
+    """
+
+    def __init__(
+        self,
+        dataset: torch.utils.data.Dataset[T_co],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int | Literal["auto"] = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        executor: ExecutorName = "auto",
+        fuse: bool = True,
+        on_error: OnError = "raise",
+        max_errors: int = 100,
+        max_restarts: int = 10,
+        distributed: Distributed = False,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
+        device: torch.device | str | int | None = None,
+    ) -> None:
+        self.executor = _one_of("executor", executor, get_args(ExecutorName))
+        self.on_error = _one_of("on_error", on_error, get_args(OnError))
+        self.distributed = _one_of("distributed", distributed, (False, True, "exact"))
+        self.max_errors = _count("max_errors", max_errors)
+        self.max_restarts = _count("max_restarts", max_restarts)
+        self.fuse, self.process_group = fuse, process_group
+        self.device = None if device is None else torch.device(device)
+        self._progress = Progress(None if seed is None else _integer("seed", seed))
+        self._start_afresh()
+        if process_group is not None and not distributed:
+            raise ValueError("process_group names the ranks to shard over, so it needs distributed=True.")
+        if isinstance(num_workers, str):
+            _one_of("num_workers", num_workers, ("auto",))
+        if isinstance(sampler, RankSampler):  # A framework is rebuilding a loader from its attributes.
+            sampler = sampler.source
+        # torch checks its own arguments, and nothing else of it ever runs.
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            sampler,
+            batch_sampler,
+            1 if num_workers == "auto" else num_workers,
+            collate_fn,
+            pin_memory,
+            drop_last,
+            timeout,
+            worker_init_fn,
+            multiprocessing_context,
+            generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        self._use_our_parts(sampler is None, batch_sampler is None, bool(shuffle))
+        if num_workers == "auto":
+            self._choose_num_workers()
+        self._progress.watch(self._course())
+
+    def _use_our_parts(self, default_sampler: bool, default_batches: bool, shuffle: bool) -> None:
+        attributes = vars(self)  # torch forbids setting these once it has.
+        self.collate_fn = next(
+            (ours for its, ours in _OUR_COLLATE.items() if its is self.collate_fn), self.collate_fn
+        )
+        if self._is_stream:
+            return
+        dataset: Any = self.dataset
+        if default_sampler:
+            ours = RandomSampler(dataset, generator=self.generator) if shuffle else SequentialSampler(dataset)
+            attributes["sampler"] = ours
+        if default_batches and self.batch_size is not None:
+            attributes["batch_sampler"] = BatchSampler(self.sampler, self.batch_size, self.drop_last)
+        if self.distributed and not isinstance(self.sampler, torch.utils.data.DistributedSampler):
+            attributes["sampler"] = RankSampler(self.sampler, self.process_group, self._progress.set_epoch)
+
+    def _choose_num_workers(self) -> None:
+        job = self._job()
+        fused = fusion_of(job).batch is not None
+        self.num_workers = choose_num_workers(
+            job, fused, self.persistent_workers, self.multiprocessing_context
+        )
+        if not self.num_workers and self.timeout:
+            self.num_workers = 1
+        if not self.num_workers:
+            vars(self).update(prefetch_factor=None, persistent_workers=False)
+            self.multiprocessing_context = None
+
+    def _start_afresh(self) -> None:
+        self._crew, self._tally = Crew(), Tally()
+        self._warned: set[str] = set()
+
+    def __iter__(self) -> EpochIterator:  # type: ignore[override]
+        # torch too finds these out only now, and raises this type.
+        if self.timeout and not self.num_workers:
+            raise AssertionError("timeout needs num_workers > 0: nothing can interrupt inline loading.")
+        if self.num_workers and self.prefetch_factor == 0:
+            raise AssertionError("prefetch_factor must be at least 1.")
+        self._tally = Tally()
+        course, pin_memory = self._course(), self._can_pin()
+        pinned = pin_memory or (self.device is not None and self.device.type == "cuda")
+        persistent = self.persistent_workers and self.num_workers > 0
+        staffing = Staffing(
+            self._home(course.job), self.num_workers, self.multiprocessing_context, pinned, persistent
+        )
+        delivery = self._delivery(pin_memory)
+        epoch = Epoch(course, staffing, delivery, self._progress, self._crew, self._tally)
+        return EpochIterator(epoch, self.__len__)
+
+    def __len__(self) -> int:
+        if self._is_stream or not self.distributed:
+            return super().__len__()
+        return self._batching().length()
+
+    @property
+    def seed(self) -> int | None:
+        return self._progress.seed
+
+    @property
+    def errors(self) -> list[SampleError]:
+        """The samples that were skipped or replaced in the newest epoch."""
+        return self._tally.errors
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the number of the next epoch, which otherwise counts up from 0."""
+        self._progress.set_epoch(_count("epoch", epoch))
+
+    def state_dict(self) -> State:
+        """Where the newest iterator stands, in delivered batches, as small and plain data."""
+        return self._progress.state(self._course())
+
+    def load_state_dict(self, state_dict: State) -> None:
+        """Make the next iterator continue where the checkpoint was taken."""
+        self._progress.load(state_dict, self._course())
+        if self._is_stream:
+            self._crew.close()  # Persistent workers may keep a position in their copy of the dataset.
+
+    def stats(self) -> Stats:
+        """Where the time of the newest epoch has gone, and what to do about it."""
+        return self._tally.report(functools.partial(path_of, self.dataset), self.num_workers, usable_cpus())
+
+    def explain(self) -> Explanation:
+        """What is fused, and why the rest is not."""
+        job = self._job()
+        return explain(job, self._home(job))
+
+    def close(self) -> None:
+        """Stop all workers now, persistent ones too. A later iterator starts new ones."""
+        self._crew.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> State:
+        """A copy has the settings and the epoch number, but neither workers nor a running epoch."""
+        state = {name: value for name, value in vars(self).items() if name not in ("_crew", "_tally")}
+        state["_progress"] = progress = copy.copy(self._progress)
+        if isinstance(self.sampler, RankSampler):
+            state["sampler"] = RankSampler(self.sampler.source, self.process_group, progress.set_epoch)
+        return state
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(state)
+        self._start_afresh()
+
+    def check_worker_number_rationality(self) -> None:
+        """torch warns of more workers than CPUs, which is just what slow storage needs."""
+
+    @property
+    def _is_stream(self) -> bool:
+        return isinstance(self.dataset, torch.utils.data.IterableDataset)
+
+    def _job(self) -> Job:
+        ranks = Ranks.of(self.process_group)
+        return Job(
+            dataset=self.dataset,
+            collate_fn=self.collate_fn,
+            worker_init_fn=self.worker_init_fn,
+            num_workers=self.num_workers,
+            batched=self.batch_sampler is not None,
+            batch_size=self.batch_size,
+            drop_last=self.drop_last,
+            find_fusion=find_fusion if self.fuse else None,
+            path_of=path_of,
+            on_error=self.on_error,
+            max_errors=self.max_errors,
+            refill=self.on_error == "skip" and self.distributed is True,
+            defer_scaling=self.device is not None and self.device.type != "cpu",
+            rank=ranks.rank,
+            world_size=ranks.size,
+        )
+
+    def _batching(self) -> Batching:
+        sampler = self.sampler.source if isinstance(self.sampler, RankSampler) else self.sampler
+        return Batching.of(sampler, self.batch_sampler, self.distributed, self.process_group)
+
+    def _course(self) -> Course:
+        return Course(self._job(), None if self._is_stream else self._batching(), bool(self.distributed))
+
+    def _home(self, job: Job) -> Home:
+        if not self.num_workers:
+            return "inline"
+        if self.executor != "auto":
+            return self.executor
+        wants_processes = self.worker_init_fn or self.timeout or self.multiprocessing_context
+        return "processes" if wants_processes or fusion_of(job).batch is None else "threads"
+
+    def _delivery(self, pin_memory: bool) -> Delivery:
+        ranks = Ranks.of(self.process_group)
+        copies_ahead = self.device is not None and self.device.type == "cuda"
+        return Delivery(
+            window=(self.prefetch_factor or 2) * self.num_workers or int(copies_ahead),
+            # One rank's checkpoint can stand for all only if they deliver in one order.
+            in_order=self.in_order or not self.num_workers or bool(self.distributed),
+            timeout=self.timeout,
+            max_restarts=self.max_restarts,
+            generator=self.generator,
+            pin_memory=pin_memory,
+            transfer=None if self.device is None else Transfer(self.device),
+            lockstep=ranks if self._is_stream and self.distributed is True and ranks.size > 1 else None,
+            warned=self._warned,
+        )
+
+    def _can_pin(self) -> bool:
+        if not self.pin_memory:
+            return False
+        accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+        if accelerator is None or accelerator.type == "mps":
+            warnings.warn(
+                "pin_memory=True has no effect: no accelerator here uses pinned memory.", stacklevel=3
+            )
+            return False
+        return True
+
+
+Choice = TypeVar("Choice")
+
+
+def _one_of(name: str, value: Choice, choices: tuple[Any, ...]) -> Choice:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise ValueError(f"{name} cannot be {value!r}: it takes {', '.join(map(repr, choices))}.")
+    return value
+
+
+def _integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+
+
+def _count(name: str, value: Any) -> int:
+    if (number := _integer(name, value)) < 0:
+        raise ValueError(f"{name} cannot be negative, as {value} is.")
+    return number
