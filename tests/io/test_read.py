@@ -69,19 +69,24 @@ def test_every_real_image_is_read_as_a_writable_array(data):
 def test_png_suite_decodes_as_in_torchvision(data, mode):
     for path in (data / "images/pngsuite").glob("*.png"):
         with Image.open(path) as image:
-            layout, gamma = image.tile[0].args, image.info.get("gamma", 1)
+            layout, gamma, keyed = (
+                image.tile[0].args,
+                image.info.get("gamma", 1),
+                "transparency" in image.info,
+            )
         if mode == "UNCHANGED" and layout in ("P;1", "P;2", "P;4"):
             continue  # torchvision returns these indices packed, padded with uninitialised memory.
-        if (
-            mode.endswith("ALPHA")
-            and layout in ("1", "L;2", "L;4", "P", "P;1", "P;2", "P;4")
-            and not image.has_transparency_data
-        ):
-            assert (decode_image(path, mode)[-1] == 255).all()
-            continue  # torchvision makes up a wrong alpha channel for these.
         if mode.startswith("GRAY") and gamma != 1:
             continue  # libpng mixes grey in linear light.
         ours, theirs = decode_image(path, mode), torchvision.io.decode_image(str(path), mode)
+        if mode.endswith("ALPHA") and "A" not in layout and (image.mode, keyed) != ("P", True):
+            # torchvision adds a wrong alpha channel or none, and overlooks a transparent colour.
+            alpha = ours[-1].numpy()
+            assert alpha.max() == np.iinfo(alpha.dtype).max, path
+            assert (alpha[0, 0] == 0) == keyed, path
+            if image.mode == "P":
+                continue
+            ours, theirs = ours[:-1], theirs[:-1]
         assert distance(ours, theirs) <= (16 if ours.dtype == torch.uint16 else 1) * mode.startswith(
             "GRAY"
         ), path
@@ -97,6 +102,14 @@ def test_other_formats_decode_as_in_torchvision(data, name, mode):
     assert (
         distance(read_image(path, mode), theirs) == distance(decode_image(read_file(path), mode), theirs) == 0
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("pillow/hopper.jpg", "GRAY"), ("image-rs/ball.png", "UNCHANGED")]
+)
+def test_a_jpegs_luminance_and_an_animated_pngs_first_frame_are_torchvisions(data, name, mode):
+    path = str(data / "images" / name)
+    assert distance(decode_image(path, mode), torchvision.io.decode_image(path, mode)) == 0
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

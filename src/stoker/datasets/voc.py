@@ -15,6 +15,8 @@ from stoker.datasets.annotated import TargetFormat, as_boxes, canvas_size, wants
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
 from stoker.datasets.download import fetch, mirrored, untar
+from stoker.datasets.folder import IMG_EXTENSIONS
+from stoker.datasets.scan import list_folder
 from stoker.io.images import Encoded
 from stoker.io.voc import as_nested_dict, objects_in, parse_xml, stated_size
 
@@ -23,7 +25,6 @@ _CLASSES = (
     "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "
     "pottedplant sheep sofa train tvmonitor"
 )
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
 class _Archive(NamedTuple):
@@ -202,16 +203,16 @@ class VOCDetection(_VOC):
 
 def _files_in(folder: str | os.PathLike[str], suffixes: tuple[str, ...]) -> list[str]:
     folder = os.path.expanduser(folder)
-    names = [name for name in os.listdir(folder) if name[0] != "." and name.lower().endswith(suffixes)]
+    names = [name for name in list_folder(folder)[1] if name.lower().endswith(suffixes)]
     if not names:
         raise FileNotFoundError(f"{folder} holds no {' or '.join(suffixes)} files. Check the path.")
-    return [os.path.join(folder, name) for name in sorted(names)]
+    return [os.path.join(folder, name) for name in names]
 
 
 def _pair_with_images(annotations: list[str], root: str | os.PathLike[str]) -> list[str]:
     """By the files' own names: the `<filename>` inside is stale as soon as anyone renames an image."""
     images: dict[str, list[str]] = {}
-    for path in _files_in(root, _IMAGE_SUFFIXES):
+    for path in _files_in(root, IMG_EXTENSIONS):
         images.setdefault(Path(path).stem, []).append(path)
     pairs = []
     for path in annotations:

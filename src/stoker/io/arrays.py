@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from stoker.io.dicom import read_dicom
-from stoker.io.pixels import decode_frames
+from stoker.io.pixels import Options, decode_frames
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
@@ -33,7 +33,7 @@ def read(path: str | os.PathLike[str], *, exif: bool = False) -> npt.NDArray[Any
             f"Cannot read {path}: it is an archive (.npz, .zip or .pt), not one array. "
             "Save each array with numpy.save, or read the file with a function of your own."
         )
-    frames = decode_frames(path, exif=exif)
+    frames, _ = decode_frames(path, Options(exif))
     return frames[0] if len(frames) == 1 else np.stack(frames)
 
 

@@ -55,7 +55,8 @@ def _to_modality_units(stored: npt.NDArray[Any], record: Any, apply_lut: Any) ->
 
 def _stored_range(record: Any) -> npt.NDArray[np.int64]:
     levels = 2 ** int(record.BitsStored)
-    return np.array([0, levels - 1]) - (levels // 2 if record.PixelRepresentation else 0)
+    lowest = -levels // 2 if record.PixelRepresentation else 0
+    return np.array([lowest, lowest + levels - 1])
 
 
 def _scale_of(record: Any, frame: int) -> Any:

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -18,26 +18,31 @@ MAX_PIXELS = 2**31
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def decode_frames(
-    source: str | bytes,
-    *,
-    exif: bool = False,
-    indices: bool = False,
-    transparency: bool = False,
-) -> list[Array]:
-    """Decode each frame to HW, or to HWC with grey and alpha, RGB or RGBA channels.
+class Options(NamedTuple):
+    #: Turn the image upright.
+    exif: bool = False
+    #: Leave a palette PNG as indices.
+    indices: bool = False
+    #: Turn a PNG's transparent colour into an alpha channel.
+    transparency: bool = False
+    #: Take only the luminance of a JPEG.
+    luminance: bool = False
+    #: The formats of which only the first frame is wanted. Those of cameras' MPO files are previews.
+    stills: tuple[str, ...] = ("MPO",)
 
-    `indices` leaves a still palette image as indices; `transparency` turns a PNG's transparent colour into
-    an alpha channel. Further frames of another size or type are previews, and are left out.
-    """
+
+def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], str | None]:
+    """Decode each frame to HW, or to HWC with grey and alpha, RGB or RGBA channels; and name the format."""
     try:
         with _open(source) as image:
-            count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+            count = 1 if image.format in options.stills else getattr(image, "n_frames", 1)
             if count * image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"its {count} frames hold more than the limit of {MAX_PIXELS} pixels")
+            if options.luminance:
+                image.draft("L", None)
             if count == 1:
-                return [_decode_still(image, source, exif, indices, transparency)]
-            return _decode_sequence(image, source, exif)
+                return [_decode_still(image, source, options)], image.format
+            return _decode_sequence(image, source, options), image.format
     except Exception as error:  # Pillow's format plugins report damage with many types.
         encoded = Encoded(source, mode=None)
         encoded.decode()  # Raises the usual error, unless the fault lies past the first frame.
@@ -51,26 +56,21 @@ def _open(source: str | bytes, frame: int = 0) -> ImageFile.ImageFile:
     return image
 
 
-def _decode_sequence(image: ImageFile.ImageFile, source: str | bytes, exif: bool) -> list[Array]:
+def _decode_sequence(image: ImageFile.ImageFile, source: str | bytes, options: Options) -> list[Array]:
     if image.format == "TIFF":
-        kind = (image.size, image.mode)
+        kind = (image.size, image.mode)  # Pages of another kind are previews.
         pages = (page for page in ImageSequence.Iterator(image) if (page.size, page.mode) == kind)
-        return [_decode_still(cast(ImageFile.ImageFile, page), source, exif) for page in pages]
+        return [_decode_still(cast(ImageFile.ImageFile, page), source, options) for page in pages]
     mode = "RGBA" if image.has_transparency_data else "RGB"
-    return [_to_array(frame.convert(mode), exif) for frame in ImageSequence.Iterator(image)]
+    return [_to_array(frame.convert(mode), options.exif) for frame in ImageSequence.Iterator(image)]
 
 
-def _decode_still(
-    image: ImageFile.ImageFile,
-    source: str | bytes,
-    exif: bool,
-    indices: bool = False,
-    transparency: bool = False,
-) -> Array:
+def _decode_still(image: ImageFile.ImageFile, source: str | bytes, options: Options) -> Array:
+    exif = options.exif
     layout = _layout(image.tile[0].args) if image.tile and image.format in ("PNG", "TIFF") else ""
     if layout[:-1] in ("RGB;16", "RGBA;16", "RGBX;16", "LA;16"):
         pixels = _decode_deep_colour(source, image.tell(), layout, exif)
-    elif image.mode in ("P", "PA") and not indices:
+    elif image.mode in ("P", "PA") and not (options.indices and image.format == "PNG"):
         return _to_array(image.convert("RGBA" if image.has_transparency_data else "RGB"), exif)
     elif image.mode in ("1", "CMYK", "YCbCr", "LAB", "HSV"):
         pixels = _to_array(image.convert("L" if image.mode == "1" else "RGB"), exif)
@@ -79,9 +79,11 @@ def _decode_still(
         if image.mode == "I" and image.format in ("PPM", "PNG"):  # Pillow widens their 16 bits to 32.
             pixels = pixels.astype(np.uint16)
 
-    if transparency and "transparency" in image.info:
-        # Pillow stretches 2-bit and 4-bit greys to 8 bits, but not the transparent one.
-        clear = np.asarray(image.info["transparency"]) * {"L;2": 85, "L;4": 17}.get(layout, 1)
+    if options.transparency and "transparency" in image.info:
+        clear = image.info["transparency"]
+        # Pillow stretches 2-bit and 4-bit greys to 8 bits, but in older versions not the transparent one.
+        if (step := {"L;2": 85, "L;4": 17}.get(layout)) and clear < step:
+            clear *= step
         opaque = (np.atleast_3d(pixels) != clear).any(axis=2)
         pixels = np.dstack([pixels, opaque.astype(pixels.dtype) * np.iinfo(pixels.dtype).max])
     return pixels

@@ -2,12 +2,11 @@
 
 import os
 from enum import Enum
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from stoker.io.pixels import Array, decode_frames
+from stoker.io.pixels import Array, Options, decode_frames
 
 
 class ImageReadMode(Enum):
@@ -40,19 +39,20 @@ def decode_image(
     mode: ImageReadMode | str = ImageReadMode.UNCHANGED,
     apply_exif_orientation: bool = False,
 ) -> torch.Tensor:
-    """Decode a file, or its bytes, to a CHW tensor: uint8, or uint16 from 16-bit files. Animations are NCHW.
+    """Decode a file or its bytes to a CHW tensor, uint8 or for 16-bit files uint16. Animated GIFs are NCHW.
 
     A palette PNG that is left `UNCHANGED` gives its indices, which is what a segmentation mask needs.
     """
     channels = _parse_mode(mode).value
-    source = _as_source(input)
-    frames = decode_frames(
-        source,
-        exif=apply_exif_orientation,
-        indices=channels == 0 and _head(source).startswith(b"\x89PNG"),
+    options = Options(
+        apply_exif_orientation,
+        indices=channels == 0,
         transparency=channels in (2, 4),
+        luminance=channels in (1, 2),
+        stills=("MPO", "PNG"),
     )
-    if channels == 0 and _head(source).startswith(b"GIF8"):
+    frames, format = decode_frames(_as_source(input), options)
+    if channels == 0 and format == "GIF":
         channels = 3
     frames = [_with_channels(np.atleast_3d(frame), channels) for frame in frames]
     return torch.from_numpy(frames[0] if len(frames) == 1 else np.stack(frames)).movedim(-1, -3)
@@ -74,13 +74,6 @@ def _as_source(input: torch.Tensor | bytes | str | os.PathLike[str]) -> str | by
             f"not {input.dtype} of shape {tuple(input.shape)}."
         )
     return input.numpy().tobytes()
-
-
-def _head(source: str | bytes) -> bytes:
-    if isinstance(source, bytes):
-        return source[:4]
-    with Path(source).open("rb") as file:
-        return file.read(4)
 
 
 def _with_channels(pixels: Array, channels: int) -> Array:
