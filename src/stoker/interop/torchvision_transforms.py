@@ -9,8 +9,6 @@ from stoker.interop.torch_modules import has_hooks
 _CLASSIC = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
 _V2 = "torchvision.transforms.v2."
 _METHODS = ("__call__", "forward", "transform", "make_params", "get_params")
-#: These act on boxes or batches, or call the user's code, so nothing is gained by replacing them.
-_LEFT_ALONE = ("Transform", "Lambda", "MixUp", "CutMix", "RandomIoUCrop", "SanitizeBoundingBoxes")
 
 
 def adopt(step: Any) -> Any:
@@ -53,12 +51,16 @@ def _from_v2(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
 @functools.cache
 def _counterpart(name: str) -> Any:
     # Imported late: the package imports the planner, which imports this module.
-    from stoker import transforms
-    from stoker.transforms.containers import Chain
+    from stoker.transforms import augment, color, containers, conversion, geometry, noise, warps
 
-    if name == "Compose":
-        return Chain
-    return getattr(transforms, name) if name in transforms.__all__ and name not in _LEFT_ALONE else None
+    classes = {
+        name: value
+        for module in (augment, color, containers, conversion, geometry, noise, warps)
+        for name, value in vars(module).items()
+        if getattr(value, "__module__", None) == module.__name__
+    }
+    # A Lambda is the user's code whoever wraps it.
+    return (classes | {"Compose": containers.Chain, "Lambda": None}).get(name)
 
 
 @functools.cache

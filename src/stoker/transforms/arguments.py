@@ -114,7 +114,7 @@ def check_fill(fill: Fills) -> Fills:
 
 
 def fill_for(leaf: Any, fill: Fills) -> Fill:
-    return entry_for(leaf, fill, None) if isinstance(fill, Mapping) else fill  # type: ignore[no-any-return]
+    return entry_for(leaf, fill, None) if isinstance(fill, Mapping) else fill
 
 
 def entry_for(leaf: Any, by_type: Mapping[Any, Any], default: Any) -> Any:

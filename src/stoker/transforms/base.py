@@ -2,7 +2,7 @@
 
 import enum
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import PIL.Image
@@ -16,13 +16,14 @@ from stoker.transforms.samples import common_size, leaves_of, map_leaves, not_an
 from stoker.tv_tensors.standalone import Mask
 
 _METHODS = frozenset({"forward", "draw", "make_params", "transform", "get_params"})
+_PRINTABLE = (int, float, str, tuple, list, dict, enum.Enum, torch.dtype, type(None))
 
 
 class Transform(torch.nn.Module):
     """The base of all transforms.
 
-    A subclass defines `transform(leaf, params)`. If it needs parameters, it defines either `draw`, or
-    `make_params` as under torchvision.
+    A subclass defines `transform(leaf, params)`. If it needs parameters, it defines either
+    `make_params`, as under torchvision, or `draw` together with `random = True`.
     """
 
     #: Whether a call takes a random key. Otherwise `draw` is given None for its `rng`.
@@ -31,6 +32,12 @@ class Transform(torch.nn.Module):
     _needs_size: ClassVar[bool] = True
     #: The attributes that the repr shows; by default, all the public ones.
     _shown: ClassVar[tuple[str, ...] | None] = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # torchvision's Compose and ToTensor are no modules, so their subclasses often skip super().__init__.
+        step = super().__new__(cls)
+        torch.nn.Module.__init__(step)
+        return step
 
     def draw(self, rng: Rng, size: Size) -> Any:
         """Plain parameters for an input of this height and width."""
@@ -84,7 +91,7 @@ class Transform(torch.nn.Module):
 
     def _overrides_get_params(self) -> bool:
         """Subclasses written for torchvision's classic transforms change the draw this way."""
-        return not self.get_params.__module__.startswith("stoker.")
+        return not _is_ours(self.get_params)
 
     def extra_repr(self) -> str:
         names = self._shown
@@ -94,9 +101,6 @@ class Transform(torch.nn.Module):
         return ", ".join(f"{name}={value}" for name, value in values.items() if isinstance(value, _PRINTABLE))
 
 
-_PRINTABLE = (int, float, str, tuple, list, dict, enum.Enum, torch.dtype, type(None))
-
-
 class Geometric(Transform):
     """Moves pixels, and so masks, boxes and points too."""
 
@@ -104,9 +108,9 @@ class Geometric(Transform):
         if "Image" in roles:
             image = leaves[roles.index("Image")]
             for leaf, role in zip(leaves, roles, strict=True):
-                if role is None and isinstance(leaf, torch.Tensor) and leaf.shape[-2:] == size_of(image):
+                if role is None and getattr(leaf, "shape", ())[-2:] == size_of(image):
                     warnings.warn(
-                        f"{type(self).__name__} leaves a plain tensor of the image's size as it is. "
+                        f"{type(self).__name__} leaves a plain tensor or array of the image's size as it is. "
                         "To move it with the image, wrap it in tv_tensors.Mask or tv_tensors.Image.",
                         stacklevel=2,
                     )
@@ -147,8 +151,8 @@ class Sometimes(Transform):
         raise NotImplementedError
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("stoker.transforms")
+def _is_ours(definition: object) -> bool:
+    return definition.__module__.startswith("stoker.transforms")
 
 
 def is_stock(step: object) -> bool:
@@ -158,4 +162,7 @@ def is_stock(step: object) -> bool:
         and _is_ours(type(step))
         and _METHODS.isdisjoint(vars(step))
         and not has_hooks(step)
+        and _is_ours(type(step).forward)
+        and _is_ours(type(step).transform)
+        and type(step).__call__ is torch.nn.Module.__call__
     )

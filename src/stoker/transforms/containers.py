@@ -3,8 +3,8 @@
 import bisect
 import itertools
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Any, ClassVar
 
 import torch
 
@@ -20,11 +20,11 @@ Steps = Sequence[Step] | torch.nn.ModuleList
 class Container(Transform):
     """Runs some of the steps in `transforms`, a list that stays the user's to change."""
 
-    _shown: Any = ()
+    _shown: ClassVar[tuple[str, ...] | None] = ()
 
     def __init__(self, transforms: Steps) -> None:
         super().__init__()
-        if not isinstance(transforms, Sequence | torch.nn.ModuleList | torch.nn.Sequential):
+        if not isinstance(transforms, Sized):
             raise TypeError(f"{type(self).__name__} takes a list of callables, not {transforms!r}.")
         self.transforms: Any = transforms
 

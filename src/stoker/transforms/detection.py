@@ -1,6 +1,6 @@
 """Transforms for images with boxes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from stoker.transforms.arguments import (
 )
 from stoker.transforms.base import Geometric, Transform
 from stoker.transforms.functional.coordinates import Format, corners_of
-from stoker.transforms.functional.inputs import only_torchvision_knows
+from stoker.transforms.functional.inputs import TARGETS, only_torchvision_knows
 from stoker.transforms.geometry import Window
 from stoker.transforms.rng import Rng, fresh_rng
 from stoker.transforms.samples import (
@@ -34,6 +34,8 @@ from stoker.tv_tensors.kinds import kind_of, plain, rewrap
 
 #: Where no option of RandomIoUCrop can be met, it gives up after this many.
 _ROUNDS = 100
+#: Endings of the names of fields that describe the whole image, yet may have as many entries as it has boxes.
+_OF_THE_IMAGE = ("image_id", "img_id", "size", "shape", "captions")
 
 
 def _boxes_among(leaves: Sequence[Any], step: Transform, error: type[Exception]) -> Any:
@@ -106,14 +108,15 @@ class SanitizeBoundingBoxes(Transform):
 
         def visit(node: Any, name: Any, beside_boxes: bool) -> Any:
             named = any(node is field for field in labels)
-            guessed = beside_boxes and name not in _OF_THE_IMAGE and not any(node is x for x in images)
-            if _rows(node) == len(keep) and (named or guessed or kind_of(node) in _OF_OBJECTS):
+            guessed = beside_boxes and not str(name).lower().endswith(_OF_THE_IMAGE)
+            guessed = guessed and not any(leaf is image for leaf in leaves_of(node) for image in images)
+            if _rows(node) == len(keep) and (named or guessed or kind_of(node) in TARGETS):
                 return _kept(node, keep)
             if (children := children_of(node)) is None:
                 return node
             holds_boxes = self.labels_getter == "default" and any(x is boxes for x in children.values())
-            # A mapping beside the boxes may hold more of their fields.
-            beside_boxes = holds_boxes or (guessed and not isinstance(node, list | tuple))
+            # In (image, boxes, {"labels": ...}) the dict holds more of their fields.
+            beside_boxes = holds_boxes or (guessed and isinstance(name, int) and isinstance(node, Mapping))
             return with_children(node, {key: visit(x, key, beside_boxes) for key, x in children.items()})
 
         return visit(sample, None, False)
@@ -130,12 +133,7 @@ class SanitizeBoundingBoxes(Transform):
                     f"There are {count} boxes, but the labels have {_rows(field) or 'no'} rows. "
                     "Pass a labels_getter that returns the fields with a row for each box, or None."
                 )
-        return fields  # type: ignore[no-any-return]
-
-
-_OF_OBJECTS = ("BoundingBoxes", "Mask", "KeyPoints")
-#: Fields that describe the whole image, though by chance they may have as many entries as it has boxes.
-_OF_THE_IMAGE = ("image_id", "img_id", "size", "orig_size", "image_size", "canvas_size", "shape", "captions")
+        return fields
 
 
 def _is_picture(leaf: Any, boxes: Any) -> bool:

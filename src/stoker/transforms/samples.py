@@ -29,7 +29,9 @@ def children_of(node: Any) -> Mapping[Any, Any] | None:
 
 
 def with_children(node: Any, children: dict[Any, Any]) -> Any:
-    """A copy of `node` that holds other parts."""
+    """A copy of `node` that holds other parts, or `node` itself if they are its own."""
+    if all(children[key] is child for key, child in (children_of(node) or {}).items()):
+        return node
     if isinstance(node, list | tuple):
         return type(node)(*children.values()) if hasattr(node, "_fields") else type(node)(children.values())
     if isinstance(node, Mapping) and not isinstance(node, MutableMapping):
@@ -55,10 +57,7 @@ def map_leaves(function: Callable[[Any], Any], node: Any) -> Any:
     """Rebuild a sample from `function(leaf)`. Parts in which nothing changed are kept as they are."""
     if (children := children_of(node)) is None:
         return function(node)
-    mapped = {key: map_leaves(function, child) for key, child in children.items()}
-    return (
-        node if all(mapped[key] is child for key, child in children.items()) else with_children(node, mapped)
-    )
+    return with_children(node, {key: map_leaves(function, child) for key, child in children.items()})
 
 
 def size_of(leaf: Any) -> Size:
@@ -94,7 +93,8 @@ def roles_of(leaves: Sequence[Any]) -> list[str | None]:
     """Say for each leaf whether it is an Image, a Mask, BoundingBoxes..., or (None) a bystander.
 
     As in torchvision, a plain tensor is the image only if it is the first, and no other leaf is plainly
-    an image. Arrays follow that rule, but count too when they have the image's height and width.
+    an image. Arrays follow that rule, but count too when they have the image's height and width, or
+    are plainly pictures: eight-bit, with channels last.
     """
     roles = ["Image" if isinstance(leaf, PIL.Image.Image) else kind_of(leaf) for leaf in leaves]
     roles = ["Image" if role == "Video" else role for role in roles]
@@ -102,20 +102,29 @@ def roles_of(leaves: Sequence[Any]) -> list[str | None]:
     if "Image" not in roles:
         if not untyped:
             return roles
-        roles[untyped[0]] = "Image"
+        roles[_likeliest(leaves, untyped)] = "Image"
     image = leaves[roles.index("Image")]
     for index, leaf in enumerate(leaves):
         if leaf is image and isinstance(leaf, PIL.Image.Image):
             continue
         if isinstance(leaf, PIL.Image.Image) and leaf.mode in ("P", "1"):
             roles[index] = "Mask"
-        elif isinstance(leaf, np.ndarray) and not roles[index] and _has_size_of(image, leaf):
+        elif isinstance(leaf, np.ndarray) and not roles[index] and _goes_with(image, leaf):
             roles[index] = "Mask" if leaf.ndim == 2 else "Image"
     return roles
 
 
-def _has_size_of(image: Any, array: Any) -> bool:
+def _goes_with(image: Any, array: Any) -> bool:
+    if array.dtype == np.uint8 and array.shape[2:] in ((1,), (3,), (4,)):
+        return True
     return array.ndim in (2, 3) and getattr(image, "ndim", 2) >= 2 and size_of(array) == size_of(image)
+
+
+def _likeliest(leaves: Sequence[Any], candidates: list[int]) -> int:
+    """The first, unless it is a flat array, which may be a table, and something with channels follows."""
+    if isinstance(leaves[candidates[0]], np.ndarray):
+        return next((index for index in candidates if leaves[index].ndim > 2), candidates[0])
+    return candidates[0]
 
 
 def _may_be_image(leaf: Any) -> bool:

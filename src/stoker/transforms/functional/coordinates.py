@@ -36,7 +36,7 @@ def move(target: Any, matrix: npt.ArrayLike, canvas_size: Size, clamp: bool = Tr
     else:
         corners = mapped(corners_of(target)[..., [[0, 1], [2, 1], [2, 3], [0, 3]]])
         moved = torch.cat([corners.amin(-2), corners.amax(-2)], -1)
-        if clamp and getattr(target, "clamping_mode", "soft"):
+        if clamp and vars(target).get("clamping_mode", "soft"):
             moved = _clamped(moved, canvas_size)
         moved = _from_corners(moved, target.format.name)
     return rewrap(_stored_as(moved, target), target, canvas_size=canvas_size)

@@ -58,7 +58,7 @@ def resized_size(old: Size, size: int | Sequence[int] | None, max_size: int | No
     return (long, short) if old[1] <= old[0] else (short, long)
 
 
-@geometric
+@either_keyword
 def resize(
     img: Any,
     size: int | Sequence[int] | None,
@@ -73,6 +73,14 @@ def resize(
         return img
     if min(new) < 1:
         raise ValueError(f"Resizing {old} with size={size} gives {new}, which holds no pixels.")
+    if isinstance(img, np.ndarray) and mode.startswith("nearest"):
+        return img[np.ix_(*map(_nearest_pixels, old, new))]
+    return _resize(img, new, mode, antialias=antialias)
+
+
+@geometric
+def _resize(img: Any, new: Size, mode: InterpolationMode, *, antialias: bool | None) -> Any:
+    old = size_of(img)
     if isinstance(img, PIL.Image.Image):
         if antialias is False:
             warnings.warn("Pillow always antialiases: antialias=False needs a tensor.", stacklevel=2)
@@ -84,7 +92,9 @@ def resize(
     if img.numel() == 0:
         return img.new_empty(*img.shape[:-2], *new)
     if mode in _UNKNOWN_TO_TORCH:
-        wide = rounded_to(_filter_rows(img, new[1], mode), img.dtype)
+        wide = _filter_rows(img, new[1], mode)
+        if img.dtype == torch.uint8:  # Eight-bit resizing clips its overshoot after each pass.
+            wide = rounded_to(wide, img.dtype)
         return rounded_to(_filter_rows(wide.mT, new[0], mode).mT, img.dtype).contiguous()
     return _interpolate(img, new, mode, bool(antialias))
 
@@ -97,7 +107,8 @@ def _nearest_pixels(old: int, new: int) -> Any:
 
 def _pick(img: torch.Tensor, rows: Any, columns: Any) -> torch.Tensor:
     rows, columns = (torch.as_tensor(indices, device=img.device).long() for indices in (rows, columns))
-    return img.index_select(-2, rows)[..., columns]
+    picked = img.index_select(-2, rows)
+    return picked.gather(-1, columns.expand(*picked.shape[:-1], -1))
 
 
 def _filter_rows(img: torch.Tensor, width: int, mode: InterpolationMode) -> torch.Tensor:

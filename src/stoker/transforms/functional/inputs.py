@@ -74,7 +74,7 @@ def _image_function(function: Function, *, moves: bool, pillow: bool) -> Functio
         if kind in TARGETS and not moves:
             return tensor
         if kind and only_torchvision_knows(tensor):
-            return _through_torchvision(function.__name__, tensor, args, kwargs)
+            return _through_torchvision(function.__name__.lstrip("_"), tensor, args, kwargs)
         if kind in ("BoundingBoxes", "KeyPoints"):
             return function(tensor, *args, **kwargs)
         size_of(tensor)  # Refuses what has no height and width.
