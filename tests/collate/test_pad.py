@@ -133,6 +133,11 @@ def test_types_are_promoted_but_not_by_empty_samples():
     assert Pad()([[1], [0.5, 2]]).tolist() == [[1, 0], [0.5, 2]]
 
 
+def test_token_ids_stored_in_16_bits_keep_their_type():
+    batch = Pad()([np.array([50_000], np.uint16), np.array([1, 2], np.uint16)])
+    assert (batch.dtype, batch.tolist()) == (torch.uint16, [[50_000, 0], [1, 2]])
+
+
 def test_gradients_flow_through_padding():
     weights = torch.ones(3, requires_grad=True)
     Pad()([weights, weights[:1]]).sum().backward()
@@ -229,6 +234,7 @@ def containing_itself():
         (Pad(), [{"a": 1}, {"a": 1, "b": 2}], KeyError, r"\['x'\]\['b'\]"),
         (Pad(), [Plain([1]), Slotted([1])], TypeError, r"\['x'\] is a Plain .* Slotted"),
         (Pad(), [containing_itself()], ValueError, "nested more than"),
+        (Pad(), [("a",), ("a", "b")], RuntimeError, r"\['x'\] is a tuple.*Give a list"),
         (Pad(dims=1), [[1]], ValueError, r"\['x'\] has 1 dimensions"),
         (Pad({"label": -1}), [[1]], ValueError, r"names the field 'label'.*sample\['x'\]"),
         (Lists("y"), [1], ValueError, "names the field 'y'"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -65,6 +66,21 @@ def test_the_order_resumes_without_a_seed(urls):
     next(batches)
     resumed.load_state_dict(loader.state_dict())
     assert labels(resumed) == labels(batches)
+
+
+def test_a_killed_worker_costs_no_sample_of_its_buffer(urls, tmp_path):
+    def die_once(label):
+        if label == 13 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return label
+
+    shards = photos(urls)
+    options = {"num_workers": 2, "executor": "processes", "multiprocessing_context": "fork", "seed": 1}
+    expected = list(DataLoader(shards, 2, **options))
+    shards.target_transform = die_once
+    with pytest.warns(Warning, match="orker"):
+        assert_close(list(DataLoader(shards, 2, **options)), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("options", READERS)

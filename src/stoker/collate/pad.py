@@ -132,6 +132,11 @@ class Pad(Collator):
                 return _pad(values, path, self._rule_for(path), batch[0])
             if path and isinstance(values[0], list):
                 return list(values)
+            if len({len(value) for value in values if type(value) is tuple}) > 1:
+                raise RuntimeError(
+                    f"{field_name(path)} is a tuple whose length differs between samples, but Pad takes a "
+                    "tuple for a fixed set of fields. Give a list."
+                )
             return stack_or_descend(values, path, join)
 
         joined = join(batch, ())

@@ -16,6 +16,7 @@ from stoker.collate.fields import Path, field_name, sample_name
 Sizes = npt.NDArray[np.int64]
 
 _MAX_DIMS = 16
+_NO_SCATTER = (torch.uint16, torch.uint32, torch.uint64)
 
 
 def holds_numbers(value: Any, depth: int = 0) -> bool:
@@ -102,7 +103,7 @@ def lay_into(
     if (sizes != shape).any():
         _check_fits(fill, out.dtype)
         out.fill_(fill)
-    if out.ndim == 2 and out.is_cpu and out.numel():
+    if out.ndim == 2 and out.is_cpu and out.numel() and out.dtype not in _NO_SCATTER:
         # Rows of tokens are many and short: one scatter costs less than a copy for each.
         filled = [tensor for tensor in tensors if tensor.numel()]
         where = torch.from_numpy(_covered(sizes[:, 0], shape[0], left))

@@ -128,7 +128,7 @@ def _select(value: Any, keep: torch.Tensor, top: bool = False) -> Any:
     def is_batch(item: Any) -> bool:
         if isinstance(item, torch.Tensor):
             return item.shape[:1] == keep.shape
-        if type(item) in (list, tuple) and len(item) == len(keep):
+        if isinstance(item, Padded) or (type(item) in (list, tuple) and len(item) == len(keep)):
             return True
         fields = fields_of(item)
         return bool(fields) and all(map(is_batch, fields.values()))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from stoker.base.workspace import current
 from stoker.datasets.tar_fields import DECODERS, IMAGE_SUFFIXES, JPEG_SUFFIXES, Decoder, format_of, gunzip
 from stoker.datasets.tar_format import RawSample
 from stoker.io.images import Encoded
@@ -73,7 +74,9 @@ class SampleMaker:
             raw.key if suffix == KEY else url if suffix == URL else self._decode(raw, url, suffix, is_input)
         )
         if isinstance(value, Encoded):
-            return plan_for(transform).apply(value) if transform is not None else value.decode()
+            if transform is not None and current.workspace.fuse:
+                return plan_for(transform).apply(value)
+            value = value.decode()
         return value if transform is None else transform(value)
 
     def _decode(self, raw: RawSample, url: str, suffix: str, is_input: bool) -> Any:

@@ -152,11 +152,11 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
     def _start(self, info: StreamInfo) -> Position:
         if not self.shuffle:
             return Position(None, 0)
-        # Ranks may seed torch differently, so its generator orders a reader's own share but does not deal.
         deal_key = mix(info.seed or 0, self._epoch if info.epoch is None else info.epoch)
-        return Position(
-            deal_key, mix(deal_key, info.reader, int(draw_keys(1)[0]) if info.seed is None else 0)
-        )
+        # Other loaders tell no epoch, so torch's generator varies the order. Ranks may seed it differently,
+        # so it has no say in the deal.
+        varied = int(draw_keys(1)[0]) if info.epoch is None else 0
+        return Position(deal_key, mix(deal_key, info.reader, varied))
 
     def _samples(self, way: Pass, maker: SampleMaker) -> Generator[Any, None, None]:
         names = [shown(share.url) for share in way.shares]
