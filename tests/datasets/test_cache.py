@@ -12,8 +12,8 @@ from dataset_helpers import assert_same, seeded, write_photos
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset
 
+from stoker import DataLoader, TensorDataset
 from stoker import transforms as T
 from stoker.base.workspace import Workspace, current
 from stoker.datasets import CachedDataset, DatasetFolder, FileDataset, ImageFolder
@@ -76,14 +76,22 @@ def test_memory_is_committed_only_as_the_cache_fills(root):
     assert os.fstat(dataset._cache._store._memory.fd).st_blocks * 512 < 5e6
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_what_a_worker_cached_outlives_it(root, method):
+@pytest.mark.parametrize(
+    ("loader_class", "method"),
+    [
+        (torch.utils.data.DataLoader, "fork"),
+        (DataLoader, "fork"),
+        (DataLoader, "spawn"),
+        (DataLoader, "forkserver"),
+    ],
+)
+def test_what_a_worker_cached_outlives_it(root, loader_class, method):
     dataset = ImageFolder(root, cache="1MB")
     dataset[0]
     first = os.path.join(root, "ant/0.jpg")
     expected = list(ImageFolder(root))
     os.remove(first)
-    loader = DataLoader(dataset, 12, num_workers=1, collate_fn=len, multiprocessing_context=method)
+    loader = loader_class(dataset, 12, num_workers=1, collate_fn=len, multiprocessing_context=method)
     assert list(loader) == [12]
     assert hits_and_misses(dataset) == (12, 0)
     assert_same(list(dataset), expected)

@@ -8,6 +8,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate
 from torchvision import transforms as classic
 from torchvision.transforms import v2
 
+import stoker
 from stoker import datasets
 from stoker import transforms as T
 from stoker.datasets import CachedDataset, FileDataset, ImageFolder, TransformedDataset
@@ -195,3 +196,33 @@ def test_torchs_own_loader_does_not_skip_a_subclass_or_a_wrapper():
     assert callable(Wrapper.inner.__getitems__)
     for dataset in in_memory(Sub, T.ToTensor()), Wrapper():
         assert next(iter(DataLoader(dataset, batch_sampler=[[1, 2, 3]]))).tolist() == [-1, -2, -3]
+
+
+def test_torchs_own_loader_gets_images_of_different_sizes():
+    dataset = in_memory(datasets.MNIST, T.Compose([T.RandomRotation(45, expand=True), T.ToTensor()]))
+    torch.manual_seed(0)
+    (samples,) = DataLoader(dataset, batch_sampler=[range(8)], collate_fn=list)
+    assert [label for _, label in samples] == list(range(8))
+    assert len({image.shape for image, _ in samples}) > 1
+
+
+@pytest.mark.parametrize("shape", [(12, 28, 28), (12, 20, 24, 3)])
+def test_an_array_of_images_is_fused_where_no_other_code_sees_its_rows(shape):
+    arrays = np.random.default_rng(0).integers(0, 256, shape, np.uint8), range(12), list("abcdefghijkl")
+    plain = datasets.ArrayDataset(*arrays)
+    assert_fused_as_read(datasets.ArrayDataset(*arrays, transform=augment()), INDICES)
+    assert_fused_as_read(
+        TransformedDataset(ConcatDataset([Subset(plain, [1, 2]), plain]), augment()), INDICES
+    )
+    assert find_fusion(TransformedDataset(plain, T.Compose([np.flipud, augment()]))).batch is None
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1}, {"num_workers": 1, "executor": "processes"}])
+@pytest.mark.parametrize(
+    "name", ["cached ImageFolder", "unlabelled FileDataset", "torchvision.datasets MNIST"]
+)
+def test_the_loader_gives_the_same_batches_fused_or_not(root, name, workers):
+    dataset = MAKERS[name](root, augment())
+    fused, unfused = (stoker.DataLoader(dataset, 5, True, seed=1, fuse=f, **workers) for f in (True, False))
+    assert fused.explain().fused
+    assert_same(list(fused), list(unfused))

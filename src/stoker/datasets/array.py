@@ -11,7 +11,7 @@ from stoker.collate.default import default_collate
 from stoker.datasets.base import TransformingDataset
 from stoker.datasets.columns import FileView, as_column, file_view, row_of
 from stoker.fastpaths.gather import gather
-from stoker.fastpaths.layouts import Columns, Layout, Step, unfused
+from stoker.fastpaths.layouts import Columns, Layout, Step, as_pixels, unfused
 from stoker.fastpaths.recognise import Kind, register
 
 
@@ -47,12 +47,15 @@ class ArrayDataset(TransformingDataset):
         return self._steps().run_on(tuple([_convert(row_of(array, index), dtype) for array, dtype in fields]))
 
     def _layout(self) -> Layout:
-        if self._steps().any():
-            return unfused("The transforms of an ArrayDataset run one sample at a time.")
         fields = list(zip(self.arrays, self.dtypes, strict=True))
         if not all(isinstance(array, np.ndarray | torch.Tensor | list | tuple) for array in self.arrays):
             return unfused("Only lists, NumPy arrays and tensors are read in whole batches.")
-        return Columns(lambda indices: [_take(array, indices, dtype) for array, dtype in fields])
+        columns = Columns(
+            lambda indices: [_take(array, indices, dtype) for array, dtype in fields],
+            starts_with_image=self.dtypes[0] is None and as_pixels(self.arrays[0]) is self.arrays[0],
+        )
+        steps = self._steps()
+        return columns.transformed(steps) if steps.any() else columns
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "arrays": tuple(file_view(array) or array for array in self.arrays)}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -166,12 +167,14 @@ class ImageDataset(PairDataset):
         if not isinstance(layout, Pictures) or not _fills_alike(layout.steps) or len(indices) < 2:
             return [self[index] for index in indices]
         first, rest = self[indices[0]], indices[1:]
-        if type(first[0]) is not torch.Tensor:  # A subclass would be lost in the batch.
-            return [first, *(self[index] for index in rest)]
-        images = plan_for(self.transform).fill(layout.images(np.array(rest, dtype=np.int64)))
-        if isinstance(images, Unscaled):
-            images = images.scale(images.pixels)
-        return [first, *zip(images.unbind(), map(self._target, rest), strict=True)]
+        # A batch keeps neither the subclass nor the attributes of a tensor.
+        if type(first[0]) is torch.Tensor and not vars(first[0]):
+            with suppress(RuntimeError):  # Images that come out in different sizes fit no batch.
+                images = plan_for(self.transform).fill(layout.images(np.array(rest, dtype=np.int64)))
+                if isinstance(images, Unscaled):
+                    images = images.scale(images.pixels)
+                return [first, *zip(images.unbind(), map(self._target, rest), strict=True)]
+        return [first, *(self[index] for index in rest)]
 
 
 def _fills_alike(steps: Steps) -> bool:

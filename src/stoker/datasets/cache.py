@@ -14,6 +14,7 @@ import torch
 from stoker.base.workspace import current
 from stoker.datasets.store import Store
 from stoker.io.images import Decoded, Encoded
+from stoker.transforms.plan import decode_pixels
 
 #: A number of bytes, or a text such as "4GB" or "512 MiB".
 Budget = int | str
@@ -63,8 +64,7 @@ class Cache:
             return Decoded(record[_HEIGHT_AND_WIDTH.size :].reshape(shape))
         if self._refusals >= _PATIENCE:
             return image
-        with current.workspace.meter.stage("decode"):
-            pixels = np.asarray(image.decode())
+        pixels = decode_pixels(image)
         self._keep(key, [_HEIGHT_AND_WIDTH.pack(*pixels.shape[:2]), pixels.data])
         return Decoded(pixels)
 
@@ -99,7 +99,8 @@ class _Pickler(pickle.Pickler):
                 return torch.from_numpy, (value.numpy().copy(),)
             except (TypeError, RuntimeError):
                 pass  # A dtype, device or layout that NumPy lacks.
-        return value.clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        alone: object = value.clone()
+        return alone.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 def _dump(value: Any) -> memoryview:

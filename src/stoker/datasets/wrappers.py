@@ -7,6 +7,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
@@ -15,7 +16,7 @@ from stoker.base.workspace import current
 from stoker.containers import length
 from stoker.datasets.base import TransformingDataset
 from stoker.datasets.cache import Budget, make_cache
-from stoker.fastpaths.layouts import Layout, Pictures, Step, Steps, fusion_of, is_ours, unfused
+from stoker.fastpaths.layouts import Columns, Layout, Pictures, Step, Steps, fusion_of, is_ours, unfused
 from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
 from stoker.io.images import Encoded, Rows
 from stoker.transforms import Compose
@@ -50,10 +51,10 @@ class TransformedDataset(TransformingDataset):
 
     def __getitem__(self, index: Any) -> Any:
         steps = self._steps()
-        if isinstance(index, int) and self._reads_pictures(steps):
+        if isinstance(index, int | np.integer) and self._reads_pictures(steps):
             inner = self._inner_layout()
             if isinstance(inner, Pictures) and not inner.steps.any():
-                return steps.run(inner.image(index), inner.target(index))
+                return steps.run(inner.image(int(index)), inner.target(int(index)))
         return steps.run_on(self._read(index))
 
     def _reads_pictures(self, steps: Steps) -> bool:
@@ -70,6 +71,8 @@ class TransformedDataset(TransformingDataset):
         steps, inner = self._steps(), self._inner_layout()
         if not steps.any():
             return inner
+        if isinstance(inner, Columns):
+            return inner.transformed(steps)
         if isinstance(inner, Pictures):
             first, *others = inner.steps
             if not inner.steps.any():

@@ -1,5 +1,6 @@
 """Some rows of a list, an array or a tensor, collated without an object for each row."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def gather(column: Any, indices: Indices) -> Any:
         return _gather_tensor(column, indices)
     if type(column) in _PLAIN_ARRAYS and column.dtype in TORCH_DTYPES:
         return _gather_array(column, indices)
-    return default_collate(tuple([column[index] for index in indices.tolist()]))
+    return default_collate(_items(column, indices))
 
 
 def gather_ints(column: Any, indices: Indices) -> Any:
@@ -35,7 +36,7 @@ def gather_ints(column: Any, indices: Indices) -> Any:
 def take_ints(column: Any, indices: Indices) -> Indices:
     if type(column) in _PLAIN_ARRAYS and column.ndim == 1 and column.dtype.kind in "iu":
         return np.asarray(column[indices], dtype=np.int64)
-    return np.array([int(column[index]) for index in indices.tolist()], dtype=np.int64)
+    return np.fromiter(_items(column, indices), np.int64, len(indices))
 
 
 def from_start(indices: Indices, size: int) -> Indices:
@@ -44,6 +45,11 @@ def from_start(indices: Indices, size: int) -> Indices:
     if lowest < -size or highest >= size:
         raise IndexError(f"Index {highest if highest >= size else lowest} is outside the {size} samples.")
     return indices % size if lowest < 0 else indices
+
+
+def _items(column: Any, indices: Indices) -> tuple[Any, ...]:
+    items = itemgetter(*indices.tolist())(column)
+    return items if len(indices) > 1 else (items,)
 
 
 def _gather_tensor(column: torch.Tensor, indices: Indices) -> torch.Tensor:

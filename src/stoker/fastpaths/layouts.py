@@ -77,9 +77,24 @@ class Columns:
     """Samples that are rows of arrays: no user code and no randomness, so any order of reading will do."""
 
     take: Callable[[Indices], Any]
+    #: Whether a sample is a tuple that starts with a uint8 NumPy image.
+    starts_with_image: bool = False
 
     def fusion(self) -> Fusion:
         return Fusion(self.take, None, ("one gather for each field",))
+
+    def transformed(self, steps: Steps) -> Fusion:
+        # Stoker's steps make of a NumPy image what they make of a PIL one. Other libraries' do not.
+        if self.starts_with_image and is_ours(steps.transform) and steps.target_transform is None:
+            plan = plan_for(steps.transform)
+
+            def batch(indices: Indices) -> list[Any]:
+                images, *others = self.take(indices)
+                return [plan.fill(Rows(images.numpy(), np.arange(len(indices)))), *others]
+
+            if plan.whole and not plan.reasons:
+                return Fusion(batch, None, plan.fused)
+        return unfused("Transforms of the rows of arrays run one sample at a time.")
 
 
 @dataclass(slots=True)
@@ -133,9 +148,11 @@ def pixel_rows(
     array = as_pixels(pixels)
     if array is None:
         return unfused("The dataset's `data` is not one uint8 array of grey or RGB images.")
-    return Pictures(
-        lambda index: Decoded(array[index]), target, lambda rows: _rows(array, rows), targets, steps
-    )
+
+    def images(indices: Indices) -> Rows:
+        return Rows(array, from_start(indices, len(array)))
+
+    return Pictures(lambda index: Decoded(array[index]), target, images, targets, steps)
 
 
 def as_pixels(data: Any) -> Any:
@@ -145,11 +162,3 @@ def as_pixels(data: Any) -> Any:
     if isinstance(data, np.ndarray) and data.dtype == np.uint8 and (data.ndim == 3 or data.shape[3:] == (3,)):
         return data
     return None
-
-
-def _rows(array: Any, indices: Indices) -> Rows:
-    indices = from_start(indices, len(array))
-    if array.flags.c_contiguous:
-        return Rows(array, indices)
-    # torchvision's CIFAR is a transposed view. Only the batch is packed, never the whole of it.
-    return Rows(np.ascontiguousarray(array[indices]), np.arange(len(indices)))

@@ -39,7 +39,7 @@ def _subset_layout(subset: Any) -> Layout:
         return lambda indices: read(take_ints(kept, indices))
 
     if isinstance(inner, Columns):
-        return Columns(many(inner.take))
+        return Columns(many(inner.take), inner.starts_with_image)
     if isinstance(inner, Pictures):
         return Pictures(
             one(inner.image), one(inner.target), many(inner.images), many(inner.targets), inner.steps
@@ -70,12 +70,12 @@ class _Joined:
 
     def split(self, indices: Indices) -> Iterator[tuple[int, npt.NDArray[np.intp], Indices]]:
         """For each part that a batch touches: its number, its places in the batch, and its own indices."""
-        if indices.min() < 0:
-            locate(self.ends, indices.min())  # Too low an index has an error type of its own.
+        if (lowest := indices.min()) < 0:
+            locate(self.ends, lowest)  # Too low an index has an error type of its own.
         indices = from_start(indices, self.ends[-1])
-        parts = np.searchsorted(self.ends, indices, side="right")
-        for part in np.flatnonzero(np.bincount(parts)).tolist():
-            places = np.flatnonzero(parts == part)
+        parts = np.array(self.ends).searchsorted(indices, side="right")
+        for part in np.bincount(parts).nonzero()[0].tolist():
+            (places,) = (parts == part).nonzero()
             yield part, places, indices[places] - (self.ends[part - 1] if part else 0)
 
     def collated(
@@ -96,7 +96,8 @@ class _Joined:
             pieces = [(places, parts[part].images(inner)) for part, places, inner in self.split(indices)]
             shapes = {piece.array.shape[1:] if isinstance(piece, Rows) else None for _, piece in pieces}
             if len(shapes) == 1 and (shape := shapes.pop()):
-                array = np.empty((len(indices), *shape), np.uint8)
+                # In the parts' own order of axes, which for torchvision's CIFAR is not C's.
+                array = np.empty_like(pieces[0][1].array, shape=(len(indices), *shape))
                 for places, rows in pieces:
                     array[places] = rows.array[rows.indices]
                 return Rows(array, np.arange(len(indices)))
@@ -110,7 +111,7 @@ class _Joined:
 
 
 def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], size: int) -> Any:
-    """One batch from its collated pieces. None unless they are like tensors, or like lists of those."""
+    """One batch from its collated pieces. None unless they are like tensors, or lists of such."""
     first = pieces[0]
     if any(type(piece) is not type(first) for piece in pieces):
         return None
@@ -119,21 +120,19 @@ def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], s
     if type(first) is list and all(len(piece) == len(first) for piece in pieces):
         fields = [_interleave(field, places, size) for field in zip(*pieces, strict=True)]
         return None if any(field is None for field in fields) else fields
-    if type(first) is not torch.Tensor or not all(_plain_and_alike(piece, first) for piece in pieces):
+    if type(first) is not torch.Tensor:
         return None
-    batch = current.workspace.allocate((size, *first.shape[1:]), first.dtype)
-    for piece, rows in zip(pieces, places, strict=True):
-        batch.view(size, -1).view(torch.uint8).numpy()[rows] = _bytes_of(piece)
+    try:
+        arrays = [piece.numpy() for piece in pieces]
+    except (TypeError, RuntimeError):  # Gradients, or a device or a dtype that NumPy lacks.
+        return None
+    if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
+        return None
+    batch = current.workspace.allocate((size, *arrays[0].shape[1:]), first.dtype)
+    rows = batch.numpy()
+    for array, where in zip(arrays, places, strict=True):
+        rows[where] = array
     return batch
-
-
-def _plain_and_alike(piece: torch.Tensor, first: torch.Tensor) -> bool:
-    plain = piece.is_cpu and piece.is_contiguous() and piece.numel() > 0 and not piece.requires_grad
-    return plain and piece.dtype is first.dtype and piece.shape[1:] == first.shape[1:]
-
-
-def _bytes_of(piece: torch.Tensor) -> Any:
-    return piece.view(len(piece), -1).view(torch.uint8).numpy()
 
 
 def _concat_layout(concat: Any) -> Layout:
@@ -142,9 +141,10 @@ def _concat_layout(concat: Any) -> Layout:
         return unfused(f"A ConcatDataset of more than {MAX_PARTS} datasets is read sample by sample.")
     joined, layouts = _Joined(concat.cumulative_sizes), [layout_of(dataset) for dataset in datasets]
 
-    columns = [layout.take for layout in layouts if isinstance(layout, Columns)]
+    columns = [layout for layout in layouts if isinstance(layout, Columns)]
     if len(columns) == len(layouts):
-        return Columns(joined.collated(columns, concat.__getitem__))
+        take = joined.collated([part.take for part in columns], concat.__getitem__)
+        return Columns(take, all(part.starts_with_image for part in columns))
 
     pictures = [layout for layout in layouts if isinstance(layout, Pictures)]
     if len(pictures) == len(layouts) and all(_same_steps(part, pictures[0]) for part in pictures):
