@@ -88,6 +88,11 @@ private:
     size_t turn_ = 0;
 };
 
+// Rows of a crop are too short for the processor to see the next one coming.
+inline void prefetch(const uint8_t* start, size_t count) {
+    for (size_t i = 0; i < count; i += 64) __builtin_prefetch(start + i);
+}
+
 // A memcpy without the call, which would dominate on the rows of small images.
 inline void copy_row(uint8_t* to, const uint8_t* from, size_t count) {
     if (count < 32 || count > 256) return void(std::memcpy(to, from, count));

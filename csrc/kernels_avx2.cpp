@@ -11,6 +11,8 @@
 namespace stoker {
 namespace {
 
+constexpr int kRowsAhead = 3;
+
 AVX2 __m128i load16(const void* at) { return _mm_loadu_si128(static_cast<const __m128i*>(at)); }
 AVX2 __m256i load32(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
 AVX2 __m256i load_halves(const void* a, const void* b) { return _mm256_set_m128i(load16(b), load16(a)); }
@@ -64,6 +66,7 @@ AVX2 void resample_rows(const Image& in, int pairs, const int* offsets, const Sp
     for (int y = 0; y < out.height; ++y) {
         const uint8_t* row = in.row(y);
         uint8_t* to = out.row(y);
+        if (y + kRowsAhead < in.height) prefetch(in.row(y + kRowsAhead), in.row_bytes());
         const SpreadWeights* weights = all_weights;
         for (int x = 0; x < width; x += 4, weights += pairs) {
             Sums sums[2];
@@ -115,7 +118,9 @@ AVX2 void resample_down(const Image& in, const Taps& taps, const Image& out) {
     std::vector<RowPair> pairs;
     const __m256i zero = _mm256_setzero_si256();
     const size_t count = out.row_bytes();
-    for (int y = 0; y < out.height; ++y) {
+    for (int y = 0, fetched = 0; y < out.height; ++y) {
+        for (; fetched < std::min(taps.first[y] + taps.span + kRowsAhead, in.height); ++fetched)
+            prefetch(in.row(fetched), count);
         const int32_t* weights = taps.weights_of(y);
         pairs.clear();
         for (int t = 0; t < taps.span; t += 2)

@@ -219,11 +219,9 @@ void render_rows(const Bytes& array, const Indices& indices, const Programs& pro
     }
 
     nb::gil_scoped_release released;
-    const int64_t prefetched = std::min<int64_t>(array.stride(0), 4096);
+    const size_t prefetched = std::clamp<int64_t>(array.stride(0), 0, 4096);
     for (size_t i = 0; i < count; ++i) {
-        // Shuffled rows are too short for the processor to see them coming.
-        for (int64_t at = 0; i + 1 < count && at < prefetched; at += 64)
-            __builtin_prefetch(images[i + 1].data + at);
+        if (i + 1 < count) prefetch(images[i + 1].data, prefetched);
         renderer.finish(i, images[i].read(renderer.start(i, first.shape), renderer.scratch()));
     }
 }

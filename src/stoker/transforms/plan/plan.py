@@ -15,8 +15,9 @@ from stoker.transforms import conversion, detection, geometry, mixing
 from stoker.transforms.containers import Chain, Container
 from stoker.transforms.plan.channels_last import is_marked
 from stoker.transforms.plan.ending import form_after
+from stoker.transforms.plan.filling import render_batch, render_sample, unequal_shapes
 from stoker.transforms.plan.lowering import Form
-from stoker.transforms.plan.run import Run, unequal_shapes
+from stoker.transforms.plan.run import Run
 from stoker.transforms.plan.snapshot import Snapshot
 from stoker.transforms.plan.sources import decode, suits_as_pixels, suits_core
 from stoker.transforms.plan.steps import Step, flattened, known
@@ -63,7 +64,7 @@ class Plan:
             return decode(image)
         for stage in self._stages:
             if isinstance(stage, Run) and suits_core(image):
-                image = stage.apply(image)
+                image = render_sample(stage, image)
                 continue
             image = decode(image)
             # torchvision's steps are replaced only where that keeps all the draws of a batch on its keys.
@@ -82,7 +83,7 @@ class Plan:
         else:
             suits = all(map(suits_core, images))
         if suits and len(self._stages) == 1 and isinstance(run := self._stages[0], Run):
-            return run.fill(images)
+            return render_batch(run, images)
         return self._stack(images)
 
     def _stack(self, images: Sequence[Any] | Rows) -> torch.Tensor:
