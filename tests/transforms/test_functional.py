@@ -161,6 +161,16 @@ def test_every_filter_works_on_tensors_as_on_pillow_images(mode):
 
 
 @settings(max_examples=60)
+@given(
+    st.lists(st.integers(1, 70), min_size=4, max_size=4),
+    st.sampled_from([m for m in Mode if m.name not in ("BOX", "HAMMING")]),
+)
+def test_resizing_bytes_between_any_sizes_stays_within_one_level(sides, mode):
+    image = tensor(height=sides[0], width=sides[1])
+    assert_alike(F.resize(image, sides[2:], mode), v2.resize(image, sides[2:], mode), within=1)
+
+
+@settings(max_examples=60)
 @given(st.integers(2, 40), st.integers(2, 40), st.floats(-360, 360), st.booleans())
 def test_a_turned_tensor_has_the_size_of_a_turned_pillow_image(height, width, angle, off_centre):
     options = {"expand": True, "center": (1, 2) if off_centre else None}

@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 from transforms.pictures import assert_alike, noise, pillow, tensor
 from transforms.test_functional import GEOMETRY, Mode
 
+import stoker
 from stoker import transforms as T
 from stoker import tv_tensors
 from stoker.transforms import functional as F
@@ -388,3 +389,43 @@ def test_voc_masks_keep_their_classes_as_pillow_images_and_as_tensors(data):
         _, as_pillow, as_tensor = step(photo, mask, tv_tensors.Mask(mask))
         assert np.array_equal(as_pillow, as_tensor[0])
         assert set(np.unique(as_pillow)) <= set(np.unique(mask))
+
+
+def test_videos_and_a_users_own_type_behave_as_under_torchvision():
+    class Heading(tv_tensors.TVTensor):
+        pass
+
+    v2.functional.register_kernel("hflip", Heading)(lambda heading: tv_tensors.wrap(-heading, like=heading))
+    sample = torchvision.tv_tensors.Video(torch.stack([tensor(), tensor(seed=1)])), Heading([30.0])
+
+    def run(library):
+        steps = [library.RandomHorizontalFlip(1), library.Resize(20), library.CenterCrop(9), library.Pad(1)]
+        return library.Compose(
+            [*steps, library.RandomResizedCrop(11, (1, 1), (1, 1)), library.RandomInvert(1)]
+        )(*sample)
+
+    assert_alike(run(T), run(v2))
+
+
+@pytest.mark.parametrize("loader", [stoker.DataLoader, torch.utils.data.DataLoader])
+def test_types_and_their_metadata_cross_from_workers(loader):
+    def flipped(samples):
+        return T.RandomHorizontalFlip(1)(samples[0])
+
+    sample = {
+        "image": F.to_image(tensor()),
+        "boxes": boxes(format="CXCYWH"),
+        "mask": standalone.Mask(tensor()),
+    }
+    [arrived] = loader([sample], num_workers=1, collate_fn=flipped)
+    assert [type(leaf) for leaf in arrived.values()] == [type(leaf) for leaf in sample.values()]
+    assert_same_target(arrived["boxes"], F.hflip(sample["boxes"]))
+
+
+def test_mixing_works_inside_a_collate_function():
+    collate = stoker.collate.Compose(
+        stoker.default_collate, T.RandomChoice([T.MixUp(num_classes=2), T.CutMix(num_classes=2)])
+    )
+    samples = [(torch.full((1, 8, 8), float(index % 2)), index % 2) for index in range(12)]
+    for images, chances in stoker.DataLoader(samples, batch_size=2, collate_fn=collate, seed=0):
+        assert torch.allclose(images.mean((1, 2, 3)), chances[:, 1], atol=1e-6)

@@ -24,3 +24,14 @@ def installed_tv_tensors() -> ModuleType | None:
 def their_function(name: str) -> Any:
     """A function of torchvision's, for the values that only it can make, such as rotated boxes."""
     return getattr(importlib.import_module("torchvision.transforms.v2.functional"), name)
+
+
+def apply_their_kernel(name: str, value: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """As under torchvision's transforms, a value for whose type it has no kernel stays as it is."""
+    function = their_function(name)
+    kernels = importlib.import_module("torchvision.transforms.v2.functional._utils")
+    try:
+        kernels._get_kernel(function, type(value))
+    except TypeError:
+        return value
+    return function(value, *args, **kwargs)

@@ -25,9 +25,10 @@ from stoker.transforms.arguments import (
 )
 from stoker.transforms.base import Geometric, Sometimes
 from stoker.transforms.functional.geometry import centred, resized_size
+from stoker.transforms.functional.inputs import TARGETS
 from stoker.transforms.rng import Rng, fresh_rng
-from stoker.transforms.samples import size_of
-from stoker.tv_tensors.kinds import kind_of, plain, rewrap
+from stoker.transforms.samples import roles_of, size_of
+from stoker.tv_tensors.kinds import plain, rewrap
 from stoker.tv_tensors.standalone import Mask
 
 _ATTEMPTS = 10
@@ -211,7 +212,7 @@ class CenterCrop(Geometric):
         return {}  # Each leaf may have a size of its own.
 
     def transform(self, inpt: Any, params: Any) -> Any:
-        return inpt if kind_of(inpt) == "TVTensor" else F.center_crop(inpt, self.size)
+        return F.center_crop(inpt, self.size)
 
 
 class RandomCrop(Geometric):
@@ -276,11 +277,11 @@ class FiveCrop(Geometric):
         self.size = as_size(size)
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        if any(kind_of(leaf) in ("Mask", "BoundingBoxes", "KeyPoints") for leaf in flat_inputs):
+        if any(role in TARGETS for role in roles_of(flat_inputs)):
             raise TypeError(f"{type(self).__name__} takes images only: use functional.crop for targets.")
 
-    def _transform_as(self, role: str, leaf: Any, params: Any) -> Any:
-        return self.transform(leaf, params)
+    def _takes(self, leaf: Any, role: str | None) -> bool:
+        return role == "Image"
 
     def transform(self, inpt: Any, params: Any) -> Any:
         return F.five_crop(inpt, self.size)

@@ -117,7 +117,7 @@ def _scaled(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if new * torch.finfo(values.dtype).eps > 1:
             raise RuntimeError(f"{values.dtype} is too coarse to be scaled to the range of {dtype}.")
         # Each integer gets an equal share of [0, 1]. What lies outside is clamped, not wrapped.
-        return values.mul(new + 1.0 - 1e-3).clamp_(torch.iinfo(dtype).min, new).to(dtype)
+        return values.mul(new + 1.0 - 1e-3).clamp_(-new - 1 if dtype.is_signed else 0, new).to(dtype)
     if values.dtype == torch.bool:
         return (values.long() * new).to(dtype)
     shift = new.bit_length() - old.bit_length()

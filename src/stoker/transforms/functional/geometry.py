@@ -1,5 +1,6 @@
 """Resize, crop, pad and flip."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -27,19 +28,20 @@ from stoker.transforms.functional.inputs import (
     as_float,
     either_keyword,
     geometric,
+    operation,
     pillow_like,
     rounded_to,
-    tensor_from_pillow,
+    tensor_from_array,
 )
 from stoker.transforms.samples import size_of
 from stoker.tv_tensors.kinds import kind_of, plain
 
-_UNKNOWN_TO_TORCH = (InterpolationMode.BOX, InterpolationMode.HAMMING, InterpolationMode.LANCZOS)
+_WEIGHTS_FROM_PILLOW = (InterpolationMode.BOX, InterpolationMode.HAMMING, InterpolationMode.LANCZOS)
 
 
 def resized_size(old: Size, size: int | Sequence[int] | None, max_size: int | None = None) -> Size:
     """The size after `resize`: one number is the shorter side, and `max_size` caps the longer one."""
-    if isinstance(size, Sequence) and len(size) != 1:
+    if isinstance(size, Sequence | np.ndarray) and len(size) != 1:
         if max_size is not None:
             raise ValueError(f"max_size goes with one number for size, not with {size}.")
         return as_size(size)
@@ -58,7 +60,7 @@ def resized_size(old: Size, size: int | Sequence[int] | None, max_size: int | No
     return (long, short) if old[1] <= old[0] else (short, long)
 
 
-@either_keyword
+@operation
 def resize(
     img: Any,
     size: int | Sequence[int] | None,
@@ -91,12 +93,12 @@ def _resize(img: Any, new: Size, mode: InterpolationMode, *, antialias: bool | N
         return _pick(plain(img), *map(_nearest_pixels, old, new))
     if img.numel() == 0:
         return img.new_empty(*img.shape[:-2], *new)
-    if mode in _UNKNOWN_TO_TORCH:
+    if mode in _WEIGHTS_FROM_PILLOW and not _torch_has(mode, img):
         wide = _filter_rows(img, new[1], mode)
         if img.dtype == torch.uint8:  # Eight-bit resizing clips its overshoot after each pass.
             wide = rounded_to(wide, img.dtype)
         return rounded_to(_filter_rows(wide.mT, new[0], mode).mT, img.dtype).contiguous()
-    return _interpolate(img, new, mode, bool(antialias))
+    return _interpolate(img, new, mode, bool(antialias) or mode is InterpolationMode.LANCZOS)
 
 
 def _nearest_pixels(old: int, new: int) -> Any:
@@ -111,6 +113,21 @@ def _pick(img: torch.Tensor, rows: Any, columns: Any) -> torch.Tensor:
     return picked.gather(-1, columns.expand(*picked.shape[:-1], -1))
 
 
+def _torch_has(mode: InterpolationMode, img: torch.Tensor) -> bool:
+    """Recent versions resize bytes with Lanczos, in a fixed-point arithmetic whose rounding shows."""
+    return mode is InterpolationMode.LANCZOS and img.dtype == torch.uint8 and img.is_cpu and _has_lanczos()
+
+
+@functools.cache
+def _has_lanczos() -> bool:
+    probe = torch.zeros(1, 1, 2, 2, dtype=torch.uint8, device="cpu")
+    try:
+        torch.nn.functional.interpolate(probe, (1, 1), mode="lanczos", antialias=True)
+    except (NotImplementedError, ValueError):
+        return False
+    return True
+
+
 def _filter_rows(img: torch.Tensor, width: int, mode: InterpolationMode) -> torch.Tensor:
     # Resizing the identity matrix yields the filter's weights.
     identity = PIL.Image.fromarray(np.eye(img.shape[-1], dtype=np.float32))
@@ -120,7 +137,7 @@ def _filter_rows(img: torch.Tensor, width: int, mode: InterpolationMode) -> torc
 
 
 def _interpolate(img: torch.Tensor, size: Size, mode: InterpolationMode, antialias: bool) -> torch.Tensor:
-    blends = mode in (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
+    blends = not mode.startswith("nearest")
     if not blends and not img.is_floating_point():
         # Through floats, large labels would be rounded.
         ramps = (torch.arange(old, dtype=torch.float32).view(1, 1, -1) for old in img.shape[-2:])
@@ -162,13 +179,13 @@ def centred(outer: int, inner: int) -> int:
     return round((outer - inner) / 2) if inner <= outer else -((inner - outer) // 2)
 
 
-@either_keyword
+@operation
 def center_crop(img: Any, output_size: int | Sequence[int]) -> Any:
     (height, width), (rows, columns) = as_size(output_size), size_of(img)
     return crop(img, centred(rows, height), centred(columns, width), height, width)
 
 
-@either_keyword
+@operation
 def resized_crop(
     img: Any,
     top: int,
@@ -208,7 +225,7 @@ def pad(img: Any, padding: int | Sequence[int], fill: Fill = 0, padding_mode: st
         if has_coordinates(img):
             raise ValueError(f"{padding_mode} padding repeats objects, which boxes and points cannot follow.")
         if isinstance(img, PIL.Image.Image):
-            return pillow_like(_repeat_edges(tensor_from_pillow(img), sides, padding_mode), img)
+            return _repeat_pillow_edges(img, sides, padding_mode)
         return _repeat_edges(plain(img), sides, padding_mode)
     if isinstance(img, PIL.Image.Image):
         return PIL.ImageOps.expand(img, sides, pillow_fill(img, fill))
@@ -225,6 +242,14 @@ def _repeat_edges(img: torch.Tensor, sides: Padding, mode: Any) -> torch.Tensor:
 
     left, top, right, bottom = sides
     return _pick(img, sources(img.shape[-2], top, bottom), sources(img.shape[-1], left, right))
+
+
+def _repeat_pillow_edges(img: PIL.Image.Image, sides: Padding, mode: Any) -> PIL.Image.Image:
+    left, top, right, bottom = (max(-side, 0) for side in sides)
+    kept = img.crop((left, top, img.width - right, img.height - bottom))
+    left, top, right, bottom = (max(side, 0) for side in sides)
+    array = np.pad(np.atleast_3d(np.asarray(kept)), [(top, bottom), (left, right), (0, 0)], mode)
+    return pillow_like(tensor_from_array(array), img)
 
 
 def pillow_fill(img: PIL.Image.Image, fill: Fill) -> Any:

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import PIL.Image
 import torch
 
-from stoker.interop.torchvision_names import their_function
+from stoker.interop.torchvision_names import apply_their_kernel
 from stoker.transforms.samples import not_an_image, size_of
 from stoker.tv_tensors.kinds import kind_of, plain, rewrap
 
@@ -51,7 +51,8 @@ def only_torchvision_knows(value: Any) -> bool:
 
 
 def _image_function(function: Function, *, moves: bool, pillow: bool) -> Function:
-    def call(img: Any, args: Any, kwargs: Any) -> Any:
+    @functools.wraps(function)
+    def wrapper(img: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(img, torch.Tensor):
             return on_tensor(img, args, kwargs)
         if isinstance(img, PIL.Image.Image):
@@ -73,8 +74,6 @@ def _image_function(function: Function, *, moves: bool, pillow: bool) -> Functio
         kind = kind_of(tensor)
         if kind in TARGETS and not moves:
             return tensor
-        if kind and only_torchvision_knows(tensor):
-            return _through_torchvision(function.__name__.lstrip("_"), tensor, args, kwargs)
         if kind in ("BoundingBoxes", "KeyPoints"):
             return function(tensor, *args, **kwargs)
         size_of(tensor)  # Refuses what has no height and width.
@@ -90,21 +89,7 @@ def _image_function(function: Function, *, moves: bool, pillow: bool) -> Functio
             result = result.clamp(0, torch.iinfo(tensor.dtype).max).to(tensor.dtype)
         return rewrap(result[0] if tensor.ndim == 2 and len(result) == 1 else result, tensor)
 
-    @either_keyword
-    @functools.wraps(function)
-    def wrapper(img: Any, *args: Any, **kwargs: Any) -> Any:
-        return call(img, args, kwargs)
-
-    return cast(Function, wrapper)
-
-
-def _through_torchvision(name: str, value: Any, args: Any, kwargs: Any) -> Any:
-    try:
-        return their_function(name)(value, *args, **kwargs)
-    except TypeError:
-        if kind_of(value) == "TVTensor":  # Its owner registered no kernel, so it passes through.
-            return value
-        raise
+    return cast(Function, operation(wrapper))
 
 
 def either_keyword(function: Function) -> Function:
@@ -117,6 +102,18 @@ def either_keyword(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, wrapper)
+
+
+def operation(function: Function) -> Function:
+    """Hand the values that only torchvision knows to its function of the same name."""
+
+    @functools.wraps(function)
+    def wrapper(img: Any, *args: Any, **kwargs: Any) -> Any:
+        if only_torchvision_knows(img):
+            return apply_their_kernel(function.__name__, img, args, kwargs)
+        return function(img, *args, **kwargs)
+
+    return cast(Function, either_keyword(wrapper))
 
 
 def geometric(function: Function) -> Function:

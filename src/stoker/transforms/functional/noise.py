@@ -8,7 +8,7 @@ import torch
 from stoker.transforms.arguments import as_size, check_length
 from stoker.transforms.functional.conversion import white
 from stoker.transforms.functional.geometry import pad
-from stoker.transforms.functional.inputs import as_float, either_keyword, photometric_on_tensors, rounded_to
+from stoker.transforms.functional.inputs import as_float, operation, photometric_on_tensors, rounded_to
 from stoker.transforms.rng import fresh_rng
 
 
@@ -50,7 +50,7 @@ def generator_from(seed: int) -> torch.Generator:
     return torch.Generator("cpu").manual_seed(seed)
 
 
-@either_keyword
+@operation
 def gaussian_noise(inpt: Any, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> Any:
     """Add noise to each value. `mean` and `sigma` are on the scale of [0, 1], whatever the dtype."""
     return add_noise(inpt, mean, sigma, clip, generator_from(fresh_rng().bits()))
