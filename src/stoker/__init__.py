@@ -20,7 +20,9 @@ from stoker.samplers.standard import (
 )
 
 if TYPE_CHECKING:
-    from stoker import collate, datasets, io, samplers, transforms, tv_tensors
+    from stoker import collate, datasets, interop, io, samplers, transforms, tv_tensors
+    from stoker.inspection.describe import describe
+    from stoker.inspection.show import show
 
 __version__ = "0.1.0"
 
@@ -44,20 +46,26 @@ __all__ = [
     "datasets",
     "default_collate",
     "default_convert",
+    "describe",
     "get_worker_info",
+    "interop",
     "io",
     "random_split",
     "samplers",
     "shard",
+    "show",
     "transforms",
     "tv_tensors",
 ]
 
 # Loaded on first use, so that `import stoker` adds little to `import torch`.
 _SUBMODULES = {"datasets", "io", "transforms", "tv_tensors"}
+_FUNCTIONS = {"describe": "stoker.inspection.describe", "show": "stoker.inspection.show"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"stoker.{name}")
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(_FUNCTIONS[name]), name)
     raise AttributeError(f"module 'stoker' has no attribute {name!r}")

@@ -39,10 +39,11 @@ def fusion_of(job: Job) -> Fusion:
     """The dataset's fast paths, as far as the loader's own arguments let them be used."""
     if job.find_fusion is None:
         return Fusion(reasons=("fuse=False.",))
-    fusion = job.find_fusion(job.dataset)
     if isinstance(job.dataset, torch.utils.data.IterableDataset):
-        obstacle = "An iterable dataset yields one sample at a time."
-    elif not job.batched:
+        own: Fusion = getattr(job.dataset, "stream_fusion", None) or Fusion()
+        return Fusion(fused=own.fused, reasons=(*own.reasons, "A stream yields one sample at a time."))
+    fusion = job.find_fusion(job.dataset)
+    if not job.batched:
         obstacle = "With batch_size=None there are no batches."
     elif job.collate_fn is not default_collate:
         obstacle = "collate_fn is given the samples one by one."

@@ -24,7 +24,7 @@ from stoker.engine.worker import Home
 from stoker.explain import Explanation, explain, fusion_of
 from stoker.fastpaths import find_fusion, path_of
 from stoker.interop.rank_sampler import RankSampler
-from stoker.samplers.standard import BatchSampler, RandomSampler, SequentialSampler
+from stoker.samplers.standard import RandomSampler, SequentialSampler
 
 T_co = TypeVar("T_co", covariant=True)
 ExecutorName = Literal["auto", "processes", "threads"]
@@ -90,6 +90,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self.fuse, self.process_group = fuse, process_group
         self.device = None if device is None else torch.device(device)
         self._progress = Progress(None if seed is None else _integer("seed", seed))
+        vars(self)["seed"] = self.seed  # Lightning rebuilds a loader from `vars`, and sees no property.
         self._start_afresh()
         if process_group is not None and not distributed:
             raise ValueError("process_group names the ranks to shard over, so it needs distributed=True.")
@@ -134,7 +135,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             ours = RandomSampler(dataset, generator=self.generator) if shuffle else SequentialSampler(dataset)
             attributes["sampler"] = ours
         if default_batches and self.batch_size is not None:
-            attributes["batch_sampler"] = BatchSampler(self.sampler, self.batch_size, self.drop_last)
+            # It is read but never run. Lightning takes any type but torch's for one of the user's.
+            batches = torch.utils.data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
+            attributes["batch_sampler"] = batches
         if self.distributed and not isinstance(self.sampler, torch.utils.data.DistributedSampler):
             attributes["sampler"] = RankSampler(self.sampler, self.process_group, self._progress.set_epoch)
 
@@ -255,6 +258,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             defer_scaling=self.device is not None and self.device.type != "cpu",
             rank=ranks.rank,
             world_size=ranks.size,
+            distributed=bool(self.distributed),
         )
 
     def _batching(self) -> Batching:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Literal
+from typing import Any, Literal
 
 import torch
+
+from stoker.interop.torch_profiler import is_profiling
 
 Stage = Literal["read", "decode", "transform", "fetch", "collate", "hand-over"]
 
@@ -39,6 +41,14 @@ class Meter:
             yield
         self.add(stage, perf_counter() - sum(self.seconds.values()) - started)
 
+    def mark_in_profile(self) -> None:
+        """`torch.profiler` does not follow workers, so their stages are marked where the batch arrives."""
+        if is_profiling():
+            for stage, seconds in self.seconds.items():
+                milliseconds = float(f"{seconds * 1e3:.2g}")  # Rounded, or no two marks would share a row.
+                with profiled(f"{stage} ({milliseconds:g} ms in a worker)"):
+                    pass
+
 
 class profiled:
     """Name a block in `torch.profiler`, at next to no cost while that is off."""
@@ -46,8 +56,7 @@ class profiled:
     __slots__ = ("_range",)
 
     def __init__(self, name: str) -> None:
-        active = torch.autograd._profiler_enabled()
-        self._range = torch.profiler.record_function(f"stoker::{name}") if active else None
+        self._range: Any = torch.profiler.record_function(f"stoker::{name}") if is_profiling() else None
 
     def __enter__(self) -> None:
         if self._range is not None:

@@ -89,9 +89,8 @@ class BufferPool:
     def lend(self, size: int) -> Bytes:
         self._collect()
         free = (held for held in self._buffers.values() if not held.holders)
-        buffer = next((held for held in free if size <= len(held.memory) <= 4 * size), None) or self._add(
-            size
-        )
+        fitting = (held for held in free if size <= len(held.memory) <= 4 * size)
+        buffer = next(fitting, None) or self._add(size)
         buffer.holders += 1
         self.lent.append(buffer)
         return np.asarray(Lease(buffer.memory[:size], buffer.key, self.returned))

@@ -5,7 +5,7 @@ import pickle
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from stoker.engine.batching import Batching
@@ -23,6 +23,8 @@ class Cursor(ABC):
         self.epoch, self.seed = epoch, seed
         #: Set once the iterator has run out.
         self.exhausted = False
+        #: The seed of the workers' generators, where no `seed` overrides it for each task.
+        self.worker_seed: int | None = None
 
     @abstractmethod
     def issue(self, load: Sequence[int] | None) -> Task | None:
@@ -34,6 +36,11 @@ class Cursor(ABC):
     @abstractmethod
     def state(self) -> State | None:
         """How to continue this epoch, or None if nothing is left of it."""
+
+    @property
+    def has_dealt(self) -> bool:
+        """Whether the epoch is known to hold a batch, if only for another rank."""
+        return False
 
     def reissue(self, task: Task) -> Task | None:
         """The task for a new worker to run in place of a dead one, if there safely is one."""
@@ -62,6 +69,8 @@ class IndexCursor(Cursor):
         self._open: dict[int, Sequence[Any]] = {}
         #: The positions of steps that were delivered before an earlier one.
         self._ahead: set[int] = set(saved.get("ahead", ()))
+        #: The units of all ranks in the latest step that gave a batch to any.
+        self.latest: Sequence[Any] = ()
 
     def issue(self, load: Sequence[int] | None) -> Task | None:
         batching, order = self._batching, self.order
@@ -71,6 +80,8 @@ class IndexCursor(Cursor):
             number, self._next = self._next, self._next + len(units)
             self._open[number] = units
             mine = batching.share(units, order.head)
+            if len(mine) or batching.serves_first_rank(units):
+                self.latest = units
             if number in self._ahead or not len(mine):
                 self._close(number)
                 continue
@@ -98,9 +109,17 @@ class IndexCursor(Cursor):
             self._ahead.remove(first)
             del self._open[first]
 
+    @property
+    def has_dealt(self) -> bool:
+        return self._batching.distributed == "exact" and len(self.latest) > 0
+
+    @property
+    def finished(self) -> bool:
+        """Whether this rank has been delivered its last batch."""
+        return not self._open and not self._batching.count(len(self.order.peek(self._batching.units_a_step)))
+
     def state(self) -> State | None:
-        batching = self._batching
-        if not self._open and not batching.count(len(self.order.peek(batching.units_a_step))):
+        if self.finished:
             return None
         position = next(iter(self._open), self._next)
         order = self.order.state(position, list(self._open.values()))
@@ -116,19 +135,46 @@ class _Stream:
     state: bytes | None = None
 
 
+@dataclass
+class Reading:
+    """One rank's streams by worker: all of them, or in news for other ranks, those that have moved."""
+
+    worker_seed: int | None = None
+    streams: dict[int, _Stream] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, saved: State) -> "Reading":
+        streams = (
+            _Stream(stream["step"], stream["ended"], stream["state"] and pickle.dumps(stream["state"]))
+            for stream in saved["streams"]
+        )
+        return cls(saved["worker seed"], dict(enumerate(streams)))
+
+    def state(self) -> State:
+        streams = [
+            {"step": stream.step, "ended": stream.ended, "state": stream.state and pickle.loads(stream.state)}
+            for stream in self.streams.values()
+        ]
+        return {"worker seed": self.worker_seed, "streams": streams}
+
+
 class StreamCursor(Cursor):
+    """Follows other ranks' streams too if it is told of them, so that its checkpoint serves them all."""
+
     def __init__(
         self, epoch: int, seed: int | None, rank: int, workers: int, stateful: bool, saved: State
     ) -> None:
         super().__init__(epoch, seed)
         self._rank, self._stateful = rank, stateful
-        self._streams = [
-            _Stream(stream["step"], stream["ended"], stream["state"] and pickle.dumps(stream["state"]))
-            for stream in saved.get("streams", ())
-        ] or [_Stream() for _ in range(max(workers, 1))]
+        self._readings = {int(other): Reading.load(each) for other, each in saved.get("ranks", {}).items()}
+        fresh = Reading(None, {worker: _Stream() for worker in range(max(workers, 1))})
+        self._streams = list(self._readings.setdefault(rank, fresh).streams.values())
+        self._untold = set(range(len(self._streams)))
         self._issued = [stream.step for stream in self._streams]
         self._numbers = itertools.count()
         if any(stream.step and not stream.ended and not stream.state for stream in self._streams):
+            # A replay must draw what the first reading drew.
+            self.worker_seed = self._readings[rank].worker_seed
             warnings.warn(
                 "The dataset has no state_dict() and load_state_dict(), so it resumes by replay: it is read "
                 "from its start, and what was delivered is dropped. That is right only if it repeats.",
@@ -157,6 +203,7 @@ class StreamCursor(Cursor):
             stream.step += 1
             stream.ended = result.stream_ended
             stream.state = result.stream_state
+            self._untold.add(task.worker)
 
     def reissue(self, task: Task) -> Task | None:
         stream = self._streams[task.worker]
@@ -164,16 +211,17 @@ class StreamCursor(Cursor):
             return task._replace(stream=task.stream and task.stream._replace(ended=True))
         return self._with_state(task) if stream.state or (self._stateful and not stream.step) else None
 
+    def news(self) -> Reading:
+        moved, self._untold = sorted(self._untold), set()
+        return Reading(self.worker_seed, {worker: self._streams[worker] for worker in moved})
+
+    def hear(self, rank: int, news: Reading) -> None:
+        if rank != self._rank:
+            known = self._readings.get(rank, Reading()).streams
+            self._readings[rank] = Reading(news.worker_seed, known | news.streams)
+
     def state(self) -> State | None:
         if self.exhausted:
             return None
-        return {
-            "streams": [
-                {
-                    "step": stream.step,
-                    "ended": stream.ended,
-                    "state": stream.state and pickle.loads(stream.state),
-                }
-                for stream in self._streams
-            ]
-        }
+        self._readings[self._rank].worker_seed = self.worker_seed
+        return {"ranks": {str(rank): reading.state() for rank, reading in sorted(self._readings.items())}}

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from stoker.base.fusion import Unscaled
-from stoker.collate.fields import is_container, items, rebuild
-from stoker.collate.objects import attributes, with_attributes
+from stoker.collate.objects import fields_of, with_fields
 
 _ATOMS = (str, bytes, int, float, type)
 
@@ -20,13 +19,11 @@ def _walk(value: Any, visit: Callable[[Any], Any], method: str, above: tuple[int
         return visit(value)
     if hasattr(value, method) and not isinstance(value, Mapping):
         return visit(value)
-    old = items(value) if is_container(value) else attributes(value)
+    old = fields_of(value)
     new = {key: _walk(item, visit, method, (*above, id(value))) for key, item in old.items()}
     if all(new[key] is old[key] for key in old):
         return value
-    if not is_container(value):
-        return with_attributes(value, new)
-    return tuple(new.values()) if type(value) is tuple else rebuild(value, new)
+    return tuple(new.values()) if type(value) is tuple else with_fields(value, new)
 
 
 def pin(batch: Any) -> Any:
@@ -67,13 +64,11 @@ class Transfer:
 
         def arrive(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
-                return value.to(
-                    self._device
-                )  # We cannot see its tensors, so it moves on the trainer's stream.
+                # We cannot see its tensors, so it moves on the trainer's stream.
+                return value.to(self._device)
             if trainers is not None:
-                value.record_stream(
-                    trainers
-                )  # Or its memory would go to the next copy while still being read.
+                # Or its memory would go to the next copy while still being read.
+                value.record_stream(trainers)
             return value
 
         return _walk(batch, arrive, "to")

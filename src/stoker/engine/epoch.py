@@ -83,7 +83,8 @@ class Epoch:
                 order.iterate_as_torch()
             if self._course.distributed:  # Ranks are often seeded alike, and must not augment alike.
                 base_seed = derive_seed(base_seed, job.rank)
-        executor = self._crew.hire(job, self._staffing, base_seed)
+        cursor.worker_seed = cursor.worker_seed or base_seed
+        executor = self._crew.hire(job, self._staffing, cursor.worker_seed)
         in_order, timeout = self._delivery.in_order, self._delivery.timeout
         self._dispatch = Dispatch(job, cursor, executor, self._recovery, in_order, timeout)
         try:
@@ -124,7 +125,9 @@ class Epoch:
                 self._begin_again()
             self._dispatch.cursor.epoch = progress.next_epoch
         result = self._next_result()
-        if result is None and self._resumed:  # The checkpoint was taken after a stream's last batch.
+        if result is None and self._dispatch.cursor.has_dealt:  # Other ranks have the last batches.
+            progress.commit(self._dispatch.cursor, self._course)
+        elif result is None and self._resumed:  # The checkpoint was taken after a stream's last batch.
             progress.commit(self._dispatch.cursor, self._course)
             self._begin_again()
             result = self._next_result()
@@ -134,7 +137,7 @@ class Epoch:
         return result
 
     def _next_result(self) -> Result | None:
-        return self._lockstep() if self._lockstep else self._pull()
+        return self._lockstep(self._dispatch.cursor) if self._lockstep else self._pull()
 
     def _pull(self) -> Result | None:
         dispatch, window = self._dispatch, self._delivery.window
@@ -153,6 +156,8 @@ class Epoch:
                     return None
             task, result = dispatch.take()
             self._tally.note_result(task, result)
+            if self._staffing.num_workers:
+                result.meter.mark_in_profile()
             if result.error is not None or result.failures or result.warnings:
                 self._raise_or_warn(task, result)
             cursor.deliver(task, result)

@@ -21,7 +21,8 @@ def name_batch(indices: Sequence[Any]) -> str:
 
 def unexpected_exit(error: BaseException, worker: int) -> RuntimeError:
     """For `SystemExit` and its like, which would end a worker unnoticed, or the trainer silently."""
-    stop = RuntimeError(f"{error!r} was raised in DataLoader worker {worker}.")
+    lines = [f"{error!r} was raised in DataLoader worker {worker}.", *getattr(error, "__notes__", ())]
+    stop = RuntimeError("\n".join(lines))
     stop.__cause__ = error
     return stop
 

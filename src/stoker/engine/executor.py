@@ -1,8 +1,8 @@
 """Where workers live. This one has none: it runs each task in the trainer's own thread."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
 
 import torch
 
@@ -12,21 +12,26 @@ from stoker.engine.task import IDLE, Death, Job, Result, Task, Whereabouts
 from stoker.engine.worker import Worker
 
 
-class Executor(Protocol):
+class Executor(ABC):
+    @abstractmethod
     def submit(self, task: Task) -> None:
         """Queue a task with its worker, without waiting."""
 
+    @abstractmethod
     def poll(self, timeout: float) -> Sequence[Result | Death]:
         """What has happened, waiting up to `timeout` seconds for something to."""
 
+    @abstractmethod
     def whereabouts(self, worker: int) -> Whereabouts: ...
 
+    @abstractmethod
     def stack(self, worker: int) -> str: ...
 
     def restart(self, worker: int) -> None:
         """Replace a worker whose `Death` was reported. Its queue is lost."""
         raise NotImplementedError("Only processes die alone.")
 
+    @abstractmethod
     def close(self) -> None: ...
 
 

@@ -81,18 +81,27 @@ class Fetch:
                 self._record(error, index)
                 failed.append(place)
                 samples.append(None)
+            except SystemExit as error:
+                error.add_note(self._where(index))
+                raise
             times.append(perf_counter())
         if times[-1] - times[0] > _RANKED_ABOVE_SECONDS:
             durations = map(operator.sub, times[1:], times)
             self._result.meter.slowest = heapq.nlargest(SLOWEST_KEPT, zip(durations, itertools.count()))
         return self._mend(samples, failed, read) if failed else samples
 
+    def _file(self, index: Any) -> str | None:
+        return self._job.path_of(self._job.dataset, index)
+
+    def _where(self, index: Any) -> str:
+        return f"While loading {name_sample(index, self._file(index))}."
+
     def _record(self, error: Exception, index: Any) -> None:
-        file = self._job.path_of(self._job.dataset, index)
-        where = f"While loading {name_sample(index, file)}."
         if self._job.on_error == "raise" or isinstance(error, MemoryError):
-            raise located(error, where)
-        self._result.failures.append(SampleError(index, file, located(error, where)))
+            raise located(error, self._where(index))
+        self._result.failures.append(
+            SampleError(index, self._file(index), located(error, self._where(index)))
+        )
 
     def _mend(self, samples: list[Any], failed: list[int], read: Callable[[Any], Any]) -> list[Any]:
         loaded = list(zip(self.indices, samples, strict=True))

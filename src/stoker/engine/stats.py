@@ -27,7 +27,7 @@ _REMEDIES: dict[Stage, str] = {
 
 class SlowSample(NamedTuple):
     seconds: float
-    index: Any  # type: ignore[assignment]
+    index: Any
     file: str | None
 
 

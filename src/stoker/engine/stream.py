@@ -3,6 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Callable, Iterator, MutableSequence
+from dataclasses import replace
 from typing import Any
 
 from stoker.base.streams import StreamInfo, reading
@@ -10,6 +11,7 @@ from stoker.engine.errors import located
 from stoker.engine.seeding import derive_seed
 from stoker.engine.stateful import is_stateful, open_at, state_of
 from stoker.engine.task import PLACE, Job, Result, SampleError, Task
+from stoker.interop.hugging_face import for_one_pass
 
 _UNSPLIT = (
     "{name} never asks which worker it is in, so each of the {count} workers yields all of it and every "
@@ -24,6 +26,8 @@ class Stream:
     def __init__(self, job: Job, task: Task, status: MutableSequence[int]) -> None:
         assert task.stream is not None
         self.run = task.run
+        ranks = (job.rank, job.world_size) if job.distributed else (0, 1)
+        job = replace(job, dataset=for_one_pass(job.dataset, *ranks, task.stream.state is not None))
         self._job, self._status, self._start = job, status, task.stream
         self._place = (job.rank, job.world_size, task.worker, max(job.num_workers, 1))
         self._info = StreamInfo(*self._place, self._start.epoch, self._start.seed, self._report)
@@ -48,7 +52,7 @@ class Stream:
             result.stream_state = self._snapshot()
             return samples
         except Exception as error:
-            where = f"While reading batch {self._step} of the stream in worker {task.worker}."
+            where = f"While reading batch {max(self._step - 1, 0)} of the stream in worker {task.worker}."
             raise located(error, where)  # noqa: B904 - it is the same exception
         finally:
             reading.info = outer

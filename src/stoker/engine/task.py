@@ -35,6 +35,7 @@ class Job:
     defer_scaling: bool
     rank: int
     world_size: int
+    distributed: bool = False
 
 
 class StreamStep(NamedTuple):
@@ -67,7 +68,7 @@ class Task(NamedTuple):
 class SampleError(NamedTuple):
     """A sample that was skipped or replaced. A stream's samples have no index."""
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     file: str | None
     exception: BaseException
 

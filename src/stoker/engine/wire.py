@@ -60,7 +60,8 @@ class _Pickler(pickle.Pickler):
             order = sorted(range(value.ndim), key=value.stride, reverse=True)
             return torch.permute, (value.permute(order).contiguous(), np.argsort(order).tolist())
         raw = value if value.dtype in NUMPY_DTYPES else value.reshape(-1).view(torch.uint8)
-        return _tensor, (pickle.PickleBuffer(raw.numpy(force=True)), value.dtype, tuple(value.shape))
+        array: Any = raw.numpy(force=True)
+        return _tensor, (pickle.PickleBuffer(array), value.dtype, tuple(value.shape))
 
 
 def pack(value: Any, pool: BufferPool) -> tuple[Parcel, list[Buffer]]:

@@ -55,10 +55,11 @@ class _Filling:
 
     def add_rows(self, rows: Rows) -> None:
         started, shape = perf_counter(), rows.array.shape[1:]
+        erasures: list[Any] = []
         with profiled("transform"):
             if (program := self._run.draw_together(shape, len(rows))) is not None:
                 self._make_room([program], 0)
-                table, erasures = table_of_batch(program, len(rows)), []
+                table = table_of_batch(program, len(rows))
             else:
                 table, erasures = self._draw([shape] * len(rows), 0)
             _native.render_rows(rows.array, rows.indices, table, self.ending.output, self.batch.array)

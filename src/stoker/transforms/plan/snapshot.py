@@ -46,7 +46,8 @@ def _copy(value: Any) -> Any:
     if isinstance(value, np.ndarray | torch.Tensor):
         return _Same(value, value.tolist() if np.prod(value.shape) <= _MOST_VALUES else None)
     # Two of the user's steps may be equal and still not be one.
-    return _Same(value, None) if callable(value) and type(value).__eq__ is not object.__eq__ else value
+    equals: Any = type(value).__eq__
+    return _Same(value, None) if callable(value) and equals is not object.__eq__ else value
 
 
 class _Same:

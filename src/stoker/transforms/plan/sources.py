@@ -47,6 +47,7 @@ def in_groups(images: Sequence[Any]) -> Iterator[tuple[list[Source], list[float]
             jpeg = next(jpegs, ...) if isinstance(image, Encoded) else None
             if jpeg is ...:
                 break
+            source: Source
             if jpeg is not None:
                 source, taken = jpeg, jpeg.read_seconds
                 read += taken

@@ -1,0 +1,123 @@
+"""A batch is the user's, whatever route it took."""
+
+import gc
+
+import numpy as np
+import pytest
+import torch
+from loader_helpers import HOMES, Noisy, Pictures
+
+import stoker
+from stoker.engine import wire
+
+VIEWS = {
+    "slice": lambda batch: batch[1:],
+    "detach": torch.Tensor.detach,
+    "data": lambda batch: batch.data,
+    "numpy": lambda batch: batch.numpy()[::2],
+    "dlpack": torch.from_dlpack,
+    "storage": lambda batch: torch.empty(0).set_(batch.untyped_storage()),
+}
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_a_batch_is_never_overwritten_while_any_view_of_it_lives(home):
+    kept = []
+    for step, (pictures, _) in enumerate(stoker.DataLoader(Pictures(8 * 30), 8, **HOMES[home])):
+        if step < len(VIEWS):
+            view = list(VIEWS.values())[step](pictures)
+            kept.append((view, torch.as_tensor(view).clone()))
+    gc.collect()
+    assert all(torch.equal(torch.as_tensor(view), copy) for view, copy in kept)
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_autograd_keeps_its_saved_batch(home):
+    weight = torch.ones((), requires_grad=True)
+    loader = stoker.DataLoader(Pictures(8 * 12), 8, **HOMES[home])
+    sum((pictures * weight).mean() for pictures, _ in loader).backward()
+    assert weight.grad == pytest.approx(sum(range(96)) / 8)
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_buffers_are_recycled_though_labels_are_kept(home):
+    loader = stoker.DataLoader(Pictures(8 * 60), 8, **HOMES[home])
+    places, labels = zip(*((pictures.data_ptr(), labels) for pictures, labels in loader), strict=True)
+    assert len(set(places)) <= 16
+    assert torch.cat(labels).tolist() == list(range(480))
+
+
+def test_a_batch_that_the_collate_fn_keeps_is_not_overwritten():
+    history = []
+
+    def with_an_old_batch(samples):
+        history.append(stoker.default_collate(samples)[0])
+        return history[-1], history[0]
+
+    for step, (now, first) in enumerate(
+        stoker.DataLoader(Pictures(40), 2, num_workers=1, collate_fn=with_an_old_batch)
+    ):
+        assert (now[0].unique().tolist(), first[0].unique().tolist()) == ([2 * step], [0])
+
+
+def test_keeping_more_batches_than_mappings_costs_only_memory(monkeypatch):
+    monkeypatch.setattr(wire, "_MOST_LEASES", 3)
+    batches = list(stoker.DataLoader(Pictures(30), num_workers=2))
+    assert [pictures.unique().item() for pictures, _ in batches] == list(range(30))
+    with open("/proc/self/maps") as maps:
+        assert maps.read().count("memfd:stoker") < 15
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+def odd_values(scale):
+    block = torch.arange(24.0 * scale).reshape(2, 3, 4, scale)
+    marked = block.as_subclass(Marked)
+    marked.note = "kept"
+    return {
+        "channels last": block.contiguous(memory_format=torch.channels_last),
+        "strided": block[:, ::2],
+        "expanded": block[:1].expand(3, -1, -1, -1),
+        "bfloat16": block.bfloat16(),
+        "complex": block.to(torch.complex64).conj(),
+        "bool": block > 5,
+        "scalar": torch.tensor(3),
+        "empty": torch.ones(0, 4),
+        "sparse": torch.eye(3).to_sparse(),
+        "needs grad": block.clone().requires_grad_(),
+        "subclass": marked,
+        "array": block.numpy(),
+        "fortran": np.asfortranarray(block.numpy()),
+        "gapped array": block.numpy()[:, ::2],
+        "many": [block + n for n in range(40)],
+        "text": "x" * 100 * scale,
+    }
+
+
+@pytest.mark.parametrize("scale", [1, 3000])
+def test_any_value_crosses_from_a_process_unchanged(scale):
+    loader = stoker.DataLoader(Noisy(3), num_workers=1, collate_fn=lambda _: odd_values(scale))
+    expected = odd_values(scale)
+    for got in list(loader):
+        assert got.pop("text") == expected["text"]
+        for name, value in got.items():
+            assert type(value) is type(expected[name])
+            torch.testing.assert_close(value, expected[name], rtol=0, atol=0)
+        assert got["channels last"].stride() == expected["channels last"].stride()
+        assert got["needs grad"].requires_grad
+        assert got["subclass"].note == "kept"
+        assert got["array"].flags.writeable
+
+
+def test_large_tasks_and_large_results_do_not_block_each_other():
+    batches = [list(range(start, start + 100_000)) for start in range(12)]
+    loader = stoker.DataLoader(
+        range(200_000),
+        batch_sampler=batches,
+        num_workers=1,
+        prefetch_factor=12,
+        collate_fn=lambda s: "x" * 60_000,
+    )
+    assert [len(batch) for batch in loader] == [60_000] * 12

@@ -1,0 +1,124 @@
+import collections
+import dataclasses
+
+import pytest
+import torch
+from dataset_helpers import write_photos
+from loader_helpers import HOMES, Faulty, Noisy, Pictures, indices, run
+
+import stoker
+from stoker import datasets, tv_tensors
+from stoker import transforms as T
+from stoker.engine import device
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICES = ["meta", pytest.param("cuda", marks=needs_gpu)]
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    value: torch.Tensor
+    name: str
+
+
+class Movable:
+    def to(self, target):
+        self.target = target
+        return self
+
+
+def nested(samples):
+    one = torch.ones(2)
+    boxes = tv_tensors.BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=(4, 4))
+    return {"pair": Pair(one, [one, None]), "record": Record(one, "a"), "boxes": (boxes,), "own": Movable()}
+
+
+@pytest.fixture
+def photos(tmp_path):
+    steps = [T.RandomResizedCrop(16), T.ToTensor(), T.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.1))]
+    return datasets.ImageFolder(write_photos(tmp_path), T.Compose(steps))
+
+
+@pytest.mark.parametrize("home", HOMES)
+@pytest.mark.parametrize("target", DEVICES)
+def test_tensors_in_any_nesting_arrive_on_the_device(home, target):
+    (batch,) = stoker.DataLoader(range(2), 2, collate_fn=nested, device=target, **HOMES[home])
+    tensors = [batch["pair"].left, batch["pair"].right[0], batch["record"].value, batch["boxes"][0]]
+    assert {tensor.device.type for tensor in tensors} == {batch["own"].target.type} == {target}
+    assert (batch["pair"].right[1], batch["record"].name, type(batch["boxes"])) == (None, "a", tuple)
+    assert batch["boxes"][0].canvas_size == (4, 4)
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_images_cross_as_uint8_and_come_out_the_same(photos, home, monkeypatch):
+    """The device here is the CPU under another name, so that the values can be compared."""
+    crossed = []
+
+    class Watched(device.Transfer):
+        def _send(self, value):
+            if isinstance(value, torch.Tensor) and value.ndim == 4:
+                crossed.append(value.dtype)
+            return super()._send(value)
+
+    monkeypatch.setattr("stoker.loader.Transfer", lambda _: Watched(torch.device("cpu")))
+    expected = run(stoker.DataLoader(photos, 4, seed=0))
+    assert run(stoker.DataLoader(photos, 4, seed=0, device="meta", **HOMES[home])) == expected
+    assert crossed == [torch.uint8] * 3
+
+
+def test_a_collate_fn_sees_finished_images(photos):
+    def collate(samples):
+        return [image.dtype for image, _ in samples]
+
+    assert list(stoker.DataLoader(photos, 12, collate_fn=collate, device="meta")) == [[torch.float32] * 12]
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_copying_ahead_changes_neither_checkpoints_nor_errors(home):
+    def loader(dataset):
+        return stoker.DataLoader(dataset, 2, device="cpu", **HOMES[home])
+
+    first, second = loader(Noisy(8)), loader(Noisy(8))
+    next(iter(first))
+    second.load_state_dict(first.state_dict())
+    assert indices(second) == [2, 3, 4, 5, 6, 7]
+
+    batches = iter(loader(Faulty(8, {2})))
+    assert next(batches).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="sample 2"):
+        next(batches)
+
+
+@needs_gpu
+@pytest.mark.parametrize("home", HOMES)
+def test_batches_are_pinned(photos, home):
+    for images, labels in stoker.DataLoader(photos, 4, pin_memory=True, **HOMES[home]):
+        assert images.is_pinned() and labels.is_pinned()
+
+
+@needs_gpu
+@pytest.mark.parametrize("home", HOMES)
+def test_the_gpu_normalises_as_the_cpu_does(photos, home):
+    on_gpu = stoker.DataLoader(photos, 4, seed=0, device="cuda", **HOMES[home])
+    for got, expected in zip(on_gpu, stoker.DataLoader(photos, 4, seed=0), strict=True):
+        torch.testing.assert_close([tensor.cpu() for tensor in got], expected)
+
+
+@needs_gpu
+@pytest.mark.parametrize("home", HOMES)
+@pytest.mark.parametrize("slow", ["the copy", "the trainer"])
+def test_batches_stay_correct_behind_a_slow_stream(home, slow, monkeypatch):
+    def delay():
+        torch.cuda._sleep(20_000_000)
+
+    if slow == "the copy":
+        send = device.Transfer._send
+        monkeypatch.setattr(device.Transfer, "_send", lambda self, value: (delay(), send(self, value))[1])
+    wrong = torch.zeros((), dtype=torch.int64, device="cuda")
+    for images, labels in stoker.DataLoader(Pictures(256), 8, device="cuda", **HOMES[home]):
+        if slow == "the trainer":
+            delay()
+        wrong += (images != labels[:, None, None, None]).sum()  # Nothing here waits for the GPU.
+    assert wrong.item() == 0
