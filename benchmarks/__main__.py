@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks import arrays, data, gpu, photos, report, scale
+from benchmarks import arrays, bookkeeping, data, gpu, photos, report, scale
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
 
@@ -16,7 +16,7 @@ CORE: dict[str, Benchmark] = {
     for benchmark in (
         *(photos.train, photos.evaluate, photos.objects_v2, photos.pillow, photos.jitter, photos.trivial),
         *(photos.shards, arrays.tensors, arrays.rows, arrays.mnist, arrays.cifar, arrays.large, arrays.small),
-        *(scale.memory, scale.threads, scale.files, scale.resume, gpu.resnet),
+        *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats, gpu.resnet),
     )
 }
 BENCHMARKS = CORE | PEERS
@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="tiny sizes, to see that it works; saves nothing"
     )
-    parser.add_argument("--rounds", type=int, metavar="N", help="timed epochs a side (default: 3)")
+    parser.add_argument("--rounds", type=int, metavar="N", help="timed turns for each side (default: 3)")
     parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of photos to use")
     arguments = parser.parse_args()
     arguments.names = [name for word in arguments.names or GROUPS for name in GROUPS.get(word, [word])]

@@ -1,5 +1,6 @@
 """Data that is already in memory, where the loader's own overhead is all there is to time."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -115,5 +116,6 @@ def cifar(job: Job) -> Iterator[Row]:
 
     with mock.patch("torchvision.datasets.cifar.check_integrity"):  # It takes no files but the originals.
         theirs = build(torchvision.datasets, torchvision.transforms)
-    ours = {"CIFAR": build(datasets, transforms), "CIFAR, torchvision's objects": theirs}
+    with warnings.catch_warnings(action="ignore"):  # Ours only says that they are not.
+        ours = {"CIFAR": build(datasets, transforms), "CIFAR, torchvision's objects": theirs}
     yield from _compare(job, ours, theirs, Work(labels, (128, 3, 32, 32)), (0, 2), 30)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ PROBED_BATCHES = 12
 PROBED_VALUES = 1021  # A prime, so that the probes do not line up with rows or channels.
 #: By how many standard deviations two sides' means, or their deviations, may differ.
 TOLERANCE = 0.15
+#: Seconds. An epoch that is over sooner is repeated, or one hiccup would decide the figure.
+SHORTEST_TURN = 0.2
 
 Loader = Iterable[Sequence[torch.Tensor]]
 
@@ -91,8 +93,12 @@ def race(loaders: Mapping[str, Callable[[], Any]], work: Work, rounds: int) -> d
             lead_in = getattr(loader, "lead_in", lambda: None)
 
             def measure() -> Epoch:
-                lead_in()
-                return time_epoch(loader, work)
+                epochs, until = [], perf_counter() + SHORTEST_TURN
+                while not epochs or perf_counter() < until:
+                    lead_in()
+                    epochs.append(time_epoch(loader, work))
+                rates, means, stds = zip(*epochs, strict=True)
+                return Epoch(harmonic_mean(rates), fmean(means), fmean(stds))
 
             return measure
 

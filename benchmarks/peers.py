@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import random
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -117,6 +118,7 @@ def dali_loader(root: Path, work: Work, threads: int) -> Endless:
 
 
 def grain_loader(root: Path, work: Work, threads: int, processes: int = 0) -> Endless:
+    os.environ["ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY"] = "false"
     import grain
     from absl import flags
 

@@ -40,8 +40,8 @@ def training_v2() -> Any:
     return v2.Compose([v2.ToImage(), *crop, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
 
 
-def lay_out(job: Job) -> tuple[Path, Work]:
-    root, labels = data.photo_folder(job.scratch, job.photos, job.size(1536, 64))
+def lay_out(job: Job, count: int = 1536) -> tuple[Path, Work]:
+    root, labels = data.photo_folder(job.scratch, job.photos, job.size(count, 64))
     return root, Work(labels, (job.size(64, 16), 3, SIDE, SIDE))
 
 
@@ -54,8 +54,8 @@ def torch_loader(root: Path, work: Work, recipe: Recipe = training, **options: A
     return shuffled(torch_data, dataset, work.shape[0], WORKERS, **options)
 
 
-def _against_torch(job: Job, workload: str, recipe: Recipe, target: float) -> Row:
-    root, work = lay_out(job)
+def _against_torch(job: Job, workload: str, recipe: Recipe, target: float, count: int) -> Row:
+    root, work = lay_out(job, count)
     loaders = {
         "Stoker": lambda: our_loader(root, work, recipe),
         "torch": lambda: torch_loader(root, work, recipe),
@@ -87,7 +87,7 @@ def train(job: Job) -> Iterator[Row]:
 
 def evaluate(job: Job) -> Iterator[Row]:
     """Resize, CenterCrop, ToTensor and Normalize."""
-    yield _against_torch(job, "Photos, evaluation", evaluation, 2.5)
+    yield _against_torch(job, "Photos, evaluation", evaluation, target=2.5, count=1536)
 
 
 def jitter(job: Job) -> Iterator[Row]:
@@ -96,14 +96,16 @@ def jitter(job: Job) -> Iterator[Row]:
     def recipe(T: Any) -> Any:
         return training(T, (T.ColorJitter(0.4, 0.4, 0.4, 0.1),), (T.RandomErasing(),))
 
-    yield _against_torch(job, "Photos, ColorJitter and RandomErasing", recipe, 3)
+    yield _against_torch(job, "Photos, ColorJitter and RandomErasing", recipe, target=3, count=1024)
 
 
 def trivial(job: Job) -> Iterator[Row]:
     """The training pipeline with TrivialAugmentWide."""
-    yield _against_torch(
-        job, "Photos, TrivialAugmentWide", lambda T: training(T, (T.TrivialAugmentWide(),)), 2
-    )
+
+    def recipe(T: Any) -> Any:
+        return training(T, (T.TrivialAugmentWide(),))
+
+    yield _against_torch(job, "Photos, TrivialAugmentWide", recipe, target=2, count=1024)
 
 
 def objects_v2(job: Job) -> Iterator[Row]:

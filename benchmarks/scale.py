@@ -53,13 +53,13 @@ def _peak_memory(build: Callable[[Path, Work], Any], root: Path, work: Work) -> 
 def memory(job: Job) -> Iterator[Row]:
     """Peak memory of the whole process tree on the training pipeline, and its drift over epochs."""
     root, work = photos.lay_out(job)
-    epochs = job.size(10, 2)
+    epochs = job.size(8, 2)
 
     def peaks(name: str, build: Any, count: int) -> list[float]:
         side = partial(_peak_memory, build, root, work)
         return take_turns({name: side}, count, start_method="spawn")[name]
 
-    ours, theirs = peaks("Stoker", photos.our_loader, epochs), peaks("torch", photos.torch_loader, job.rounds)
+    ours, theirs = peaks("Stoker", photos.our_loader, epochs), peaks("torch", photos.torch_loader, 2)
     row = partial(Row, unit="MB", headline=False)
     yield row("Memory of the process tree", [max(ours)], [max(theirs)], 1)
     early, late = max(ours[: epochs // 2]), max(ours[epochs // 2 :])

@@ -1,11 +1,13 @@
 """Kill workers at random moments, then run many short epochs: nothing may change, and nothing may leak."""
 
 import argparse
+import gc
 import hashlib
 import itertools
 import mmap
 import os
 import random
+import re
 import sys
 import time
 import warnings
@@ -13,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,7 +123,7 @@ def survive_kills(kills: int, seed: int = 0) -> Kills:
     options = {"persistent_workers": True, "timeout": 60}
     loader = make_loader(100, seed, max_restarts=kills + 1, **options)
     with closing(loader), ThreadPoolExecutor(1) as killer, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*worker", RuntimeWarning)
+        warnings.filterwarnings("ignore", ".*A new worker", RuntimeWarning)
         batches = digests(loader)
         while landed.total() < kills:
             disturbed += itertools.islice(batches, SPACING)
@@ -142,10 +145,17 @@ class Usage(NamedTuple):
     threads: int
 
 
+def _megabytes(process: psutil.Process) -> float:
+    """Its PSS less mapped files, whose share moves whenever another program loads torch."""
+    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    return sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): *(\d+) kB", rollup))) * 1024 / 1e6
+
+
 def _usage() -> Usage:
+    gc.collect()  # The first full collection after a fork copies pages, which is no leak.
     tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
     return Usage(
-        round(sum(process.memory_full_info().pss for process in tree) / 1e6, 1),
+        round(sum(map(_megabytes, tree)), 1),
         sum(process.num_fds() for process in tree),
         len(tree),
         sum(process.num_threads() for process in tree),
