@@ -4,6 +4,11 @@ import numpy as np
 import PIL.Image
 import torch
 
+from stoker import tv_tensors
+
+SIZE = 37, 52
+CORNERS = [[4, 6, 30, 22], [40, 1, 52, 37], [0, 30, 6, 36]]
+
 
 def noise(height=37, width=52, channels=3, seed=0):
     """Every pixel differs from its neighbours, so a pixel out of place shows."""
@@ -39,3 +44,17 @@ def assert_alike(ours, theirs, within=0.0):
     else:
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     assert np.abs(levels(ours) - levels(theirs)).max(initial=0) <= within
+
+
+def boxes(corners=CORNERS, format="XYXY", types=tv_tensors, **options):
+    corners = torch.tensor(corners, dtype=torch.float32).view(-1, 4)
+    return types.BoundingBoxes(corners, format=format, canvas_size=SIZE, **options)
+
+
+def assert_same_target(ours, theirs, within=1e-3):
+    assert (type(ours), ours.dtype, ours.shape) == (type(theirs), theirs.dtype, theirs.shape)
+    assert {**vars(ours), "canvas_size": tuple(ours.canvas_size)} == {
+        **vars(theirs),
+        "canvas_size": tuple(theirs.canvas_size),
+    }
+    assert torch.allclose(ours.double(), theirs.double(), atol=within, rtol=0)

@@ -12,8 +12,8 @@ from torchvision.transforms import v2
 from transforms.pictures import assert_alike, noise, pillow, tensor
 
 from stoker import transforms as T
-from stoker.interop.torchvision_transforms import adopt
 from stoker.transforms import functional as F
+from stoker.transforms.adoption import adopt
 from stoker.transforms.base import is_stock
 
 FIXED = [

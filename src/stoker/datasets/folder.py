@@ -11,7 +11,7 @@ from stoker.datasets.loading import Loader, LoadingDataset
 from stoker.datasets.packed import Samples
 from stoker.datasets.scan import StrPath, list_folder, scan
 from stoker.fastpaths.layouts import Step
-from stoker.interop.torchvision_datasets import is_torchvision_loader
+from stoker.fastpaths.torchvision_datasets import is_torchvision_loader
 from stoker.io.images import Encoded
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")

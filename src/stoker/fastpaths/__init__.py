@@ -8,7 +8,7 @@ from stoker.base.fusion import Fusion
 from stoker.fastpaths.layouts import fusion_of
 from stoker.fastpaths.nesting import register_containers
 from stoker.fastpaths.recognise import layout_of, path_of
-from stoker.interop.torchvision_datasets import register_torchvision
+from stoker.fastpaths.torchvision_datasets import register_torchvision
 
 __all__ = ["find_fusion", "path_of"]
 

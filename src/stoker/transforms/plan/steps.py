@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stoker.interop.torchvision_transforms import adopt
+from stoker.transforms.adoption import adopt
 from stoker.transforms.base import is_stock
 from stoker.transforms.containers import Chain, Container, Lambda
 

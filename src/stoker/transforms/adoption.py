@@ -1,0 +1,39 @@
+"""Stand Stoker's transforms in for torchvision's, so that pipelines written with those can be fused."""
+
+import functools
+import inspect
+from typing import Any
+
+from stoker.interop.torchvision_transforms import arguments_of, is_untouched, policies_of
+from stoker.transforms import augment, color, containers, conversion, geometry, noise, warps
+
+_COUNTERPARTS: dict[str, Any] = {
+    name: value
+    for module in (augment, color, containers, conversion, geometry, noise, warps)
+    for name, value in vars(module).items()
+    if getattr(value, "__module__", None) == module.__name__
+    and value is not containers.Lambda  # That is the user's code, whoever wraps it.
+} | {"Compose": containers.Chain}
+
+
+def adopt(step: Any) -> Any:
+    """Stoker's equivalent of one of torchvision's transforms, as it is now; None for anything else.
+
+    A container's equivalent shares its list of steps.
+    """
+    ours = _COUNTERPARTS.get(type(step).__name__)
+    if ours is None or not is_untouched(step):
+        return None
+    try:
+        twin = ours(**arguments_of(step, _parameters(ours)))
+    except (AttributeError, TypeError, ValueError):  # The original will do what it does with such settings.
+        return None
+    if ours is augment.AutoAugment:
+        twin.policies = policies_of(step)
+    return twin
+
+
+@functools.cache
+def _parameters(cls: type) -> list[str]:
+    parameters = inspect.signature(cls).parameters.values()
+    return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
