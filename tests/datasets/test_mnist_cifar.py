@@ -151,6 +151,15 @@ def test_a_damaged_idx_file_is_named(tmp_path, content, cause):
         datasets.MNIST(tmp_path, train=False)
 
 
+def test_the_former_names_of_mnists_arrays_follow_the_present_ones(tmp_path):
+    for name, content in mnist_files().items():
+        (tmp_path / name).write_bytes(content)
+    digits = datasets.MNIST(tmp_path)
+    digits.targets = digits.targets + 1
+    assert digits.train_data is digits.test_data is digits.data
+    assert digits.train_labels is digits.test_labels is digits.targets
+
+
 def test_a_pickle_runs_no_code(tmp_path):
     class Trap:
         def __reduce__(self):

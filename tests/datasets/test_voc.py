@@ -151,3 +151,13 @@ def test_wrong_arguments_say_what_is_right(tmp_path):
     for name, value in {"year": "2013", "image_set": "test", "targets": "tensor"}.items():
         with pytest.raises(ValueError, match=f"{name} must be"):
             VOCDetection(tmp_path, **{name: value})
+
+
+def test_joint_transforms_never_blend_a_grey_mask(data):
+    stored = VOCSegmentation(data / "voc", image_set="trainval")
+    assert {mask.mode for _, mask in stored} == {"L", "P"}
+    steps = v2.Compose([v2.Resize((99, 99)), v2.ToImage()])
+    resized = VOCSegmentation(data / "voc", image_set="trainval", transforms=steps)
+    for (_, before), (_, after) in zip(stored, resized, strict=True):
+        assert type(after) is tv_tensors.Mask
+        assert np.array_equal(np.unique(after), np.unique(before))

@@ -13,6 +13,8 @@ from stoker import datasets
 from stoker import transforms as T
 from stoker.datasets import CachedDataset, FileDataset, ImageFolder, TransformedDataset
 from stoker.fastpaths import find_fusion, path_of
+from stoker.fastpaths.layouts import Pictures
+from stoker.fastpaths.recognise import layout_of
 
 INDICES = [5, 0, -1, 9, 5, 1]
 
@@ -76,6 +78,16 @@ NESTINGS = {
 @pytest.mark.parametrize("name", MAKERS)
 def test_whole_batches_are_the_samples_stacked(root, name, nesting):
     assert_fused_as_read(NESTINGS[nesting](lambda steps: MAKERS[name](root, steps)), INDICES)
+
+
+def test_joined_datasets_share_a_native_call_while_their_pipelines_are_alike():
+    parts = [in_memory(datasets.CIFAR10, augment()) for _ in range(2)]
+    dataset = ConcatDataset(parts)
+    assert isinstance(layout_of(dataset), Pictures)
+    assert_fused_as_read(dataset, [13, 0, 23, 4])
+    parts[1].transform.transforms[3].mean[0] = 0.9
+    assert not isinstance(layout_of(dataset), Pictures)
+    assert_fused_as_read(dataset, [13, 0, 23, 4])
 
 
 def test_files_and_arrays_share_a_batch(root):
@@ -178,7 +190,8 @@ def test_torchs_own_loader_gets_the_same_samples(root, name):
     )
 
 
-def test_torchs_own_loader_does_not_skip_a_subclass_or_a_wrapper():
+@pytest.mark.parametrize("loader", [DataLoader, stoker.DataLoader])
+def test_no_loader_skips_a_subclass_or_a_wrapper(loader):
     class Sub(datasets.MNIST):
         def __getitem__(self, index):
             return -super().__getitem__(index)[1]
@@ -193,9 +206,8 @@ def test_torchs_own_loader_does_not_skip_a_subclass_or_a_wrapper():
             return -self.inner[index][1]
 
     Sub.__name__ = "MNIST"
-    assert callable(Wrapper.inner.__getitems__)
     for dataset in in_memory(Sub, T.ToTensor()), Wrapper():
-        assert next(iter(DataLoader(dataset, batch_sampler=[[1, 2, 3]]))).tolist() == [-1, -2, -3]
+        assert next(iter(loader(dataset, batch_sampler=[[1, 2, 3]]))).tolist() == [-1, -2, -3]
 
 
 def test_torchs_own_loader_gets_images_of_different_sizes():

@@ -1,24 +1,19 @@
 """What Stoker's map-style datasets share: three kinds of transform, the cache, and the fast paths."""
 
-import sys
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
-from stoker.base.fusion import Indices, Unscaled
+from stoker.base.fusion import Indices
 from stoker.collate.default import default_collate
 from stoker.containers import ConcatDataset, length
 from stoker.datasets.cache import Budget, Cache, make_cache
-from stoker.fastpaths.layouts import Layout, Pictures, Step, Steps, as_pixels, is_ours, pixel_rows, unfused
+from stoker.fastpaths.layouts import Layout, Pictures, Step, Steps, as_pixels, pixel_rows, unfused
 from stoker.fastpaths.nesting import columns_layout
-from stoker.fastpaths.recognise import Kind, layout_of, register
+from stoker.fastpaths.recognise import Kind, register
 from stoker.io.images import Decoded, Encoded
-from stoker.transforms.plan import plan_for
 
 
 def check_transforms(transform: Step | None, target_transform: Step | None, transforms: Step | None) -> None:
@@ -34,7 +29,11 @@ class TransformingDataset(Dataset[Any]):
 
     transform: Step | None = None
     target_transform: Step | None = None
-    transforms: Step | None = None
+    _joint: Step | None = None
+    _constructed_with = Steps()
+    #: The attributes that torchvision's class of the same name never looks at again. A subclass written for
+    #: it may keep transforms there, which its own `__getitem__` applies.
+    _free_for_subclasses: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -47,9 +46,23 @@ class TransformingDataset(Dataset[Any]):
         self.transform = transform
         self.target_transform = target_transform
         self.transforms = transforms
+        self._constructed_with = Steps(transform, target_transform, transforms)
+
+    @property
+    def transforms(self) -> Step | None:
+        """The joint transform or, as in torchvision, `transform` and `target_transform` joined into one."""
+        separate = Steps(self.transform, self.target_transform)
+        return separate.run if self._joint is None and separate.any() else self._joint
+
+    @transforms.setter
+    def transforms(self, transforms: Step | None) -> None:
+        self._joint = transforms
 
     def _steps(self) -> Steps:
-        steps = Steps(self.transform, self.target_transform, self.transforms)
+        steps = Steps(self.transform, self.target_transform, self._joint)
+        if self._free_for_subclasses and type(self).__getitem__ is not PairDataset.__getitem__:
+            given = self._constructed_with
+            steps = steps._replace(**{name: getattr(given, name) for name in self._free_for_subclasses})
         check_transforms(*steps)
         return steps
 
@@ -61,8 +74,8 @@ class TransformingDataset(Dataset[Any]):
         if (root := getattr(self, "root", None)) is not None:
             lines.append(f"root: {root}")
         lines += self.extra_repr().splitlines()
-        for name in Steps._fields:
-            if (step := getattr(self, name)) is not None:
+        for name, step in Steps(self.transform, self.target_transform, self._joint)._asdict().items():
+            if step is not None:
                 lines += f"{name}: {step!r}".splitlines()
         return "\n    ".join(lines)
 
@@ -99,8 +112,13 @@ class PairDataset(TransformingDataset):
 
 
 class ImageDataset(PairDataset):
-    """A dataset of (image, target). A subclass writes `__len__`, `_target`, and `_image` or `_pixels`."""
+    """A dataset of (image, target). A subclass writes `__len__`, `_target`, and `_image` or `_pixels`.
 
+    There is no `__getitems__`: a user's wrapper that forwards unknown attributes would hand it to the loader,
+    which would then skip the wrapper's own `__getitem__`.
+    """
+
+    _free_for_subclasses: ClassVar[tuple[str, ...]] = ("transforms",)
     _cache: Cache | None = None
 
     def __init__(
@@ -152,34 +170,6 @@ class ImageDataset(PairDataset):
         if (pixels := self._pixels()) is not None:
             return pixel_rows(pixels, self._target, self._targets, self._steps())
         return Pictures(self._input, self._target, self._inputs, self._targets, self._steps())
-
-    @property
-    def __getitems__(self) -> Callable[[list[Any]], list[Any]]:
-        """Small images, transformed together for loaders that know nothing of the fast paths."""
-        # A wrapper's `__getattr__` would hand this to the loader, which then skips the wrapper.
-        forwarded = sys._getframe(1).f_code.co_name in ("__getattr__", "__getattribute__")
-        if forwarded or self._pixels() is None:
-            raise AttributeError("__getitems__")
-        return self._read_together
-
-    def _read_together(self, indices: list[Any]) -> list[Any]:
-        layout = layout_of(self)
-        if not isinstance(layout, Pictures) or not _fills_alike(layout.steps) or len(indices) < 2:
-            return [self[index] for index in indices]
-        first, rest = self[indices[0]], indices[1:]
-        # A batch keeps neither the subclass nor the attributes of a tensor.
-        if type(first[0]) is torch.Tensor and not vars(first[0]):
-            with suppress(RuntimeError):  # Images that come out in different sizes fit no batch.
-                images = plan_for(self.transform).fill(layout.images(np.array(rest, dtype=np.int64)))
-                if isinstance(images, Unscaled):
-                    images = images.scale(images.pixels)
-                return [first, *zip(images.unbind(), map(self._target, rest), strict=True)]
-        return [first, *(self[index] for index in rest)]
-
-
-def _fills_alike(steps: Steps) -> bool:
-    """Whether a filled batch holds just what `__getitem__` gives."""
-    return steps.target_transform is None and is_ours(steps.transform) and plan_for(steps.transform).whole
 
 
 register(f"{__name__}.PairDataset", Kind(lambda d: d._layout(), lambda d, index: d._path(index)))

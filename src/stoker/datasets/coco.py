@@ -28,6 +28,8 @@ class CocoDetection(ImageDataset):
     not False; and of `keypoints` and `keypoint_visibility`, if the file has any.
     """
 
+    _free_for_subclasses = ("transform", "target_transform")
+
     def __init__(
         self,
         root: str | os.PathLike[str],

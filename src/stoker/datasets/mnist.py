@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,10 @@ class MNIST(ImageDataset):
     @property
     def class_to_idx(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.classes)}
+
+    # Former names, which many tutorials still use.
+    train_data = test_data = property(attrgetter("data"))
+    train_labels = test_labels = property(attrgetter("targets"))
 
     def download(self) -> None:
         """Fetch and unpack the files that `raw_folder` lacks."""

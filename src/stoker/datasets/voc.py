@@ -17,6 +17,7 @@ from stoker.datasets.cache import Budget
 from stoker.datasets.download import fetch, mirrored, untar
 from stoker.datasets.folder import IMG_EXTENSIONS
 from stoker.datasets.scan import list_folder
+from stoker.fastpaths.layouts import is_ours
 from stoker.io.images import Encoded
 from stoker.io.voc import as_nested_dict, objects_in, parse_xml, stated_size
 
@@ -48,6 +49,7 @@ class _VOC(ImageDataset):
     #: Addresses of folders that hold the year's archive, tried before the official one.
     mirrors: Sequence[str] = ()
 
+    _free_for_subclasses = ("transform", "target_transform")
     _lists: str
     _target_pattern: str
 
@@ -127,7 +129,8 @@ class VOCSegmentation(_VOC):
         path = os.fspath(self.targets[index])
         mask = Encoded(path, mode=None).decode()
         if not self._tensors:
-            return mask
+            # Stoker's joint transforms know a mask by its palette, and would blend the classes of a grey one.
+            return mask.convert("P") if mask.mode == "L" and is_ours(self._joint) else mask
         if mask.mode not in ("P", "L"):
             raise ValueError(
                 f"{path} is in mode {mask.mode}, so it holds colours and not class numbers. "

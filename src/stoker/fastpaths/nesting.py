@@ -1,8 +1,10 @@
 """The layouts of torch's containers and ours, from those of what they hold."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
@@ -13,12 +15,16 @@ from stoker.base.workspace import current
 from stoker.collate.default import default_collate
 from stoker.containers import locate
 from stoker.fastpaths.gather import from_start, gather, take_ints
-from stoker.fastpaths.layouts import NO_TARGET, Columns, Layout, Pictures, fusion_of, unfused
+from stoker.fastpaths.layouts import NO_TARGET, Columns, Layout, Pictures, Step, fusion_of, unfused
 from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
 from stoker.io.images import Rows
+from stoker.transforms.plan import Plan, plan_for
 
 #: Every part is looked at for every batch, which costs more than it gains beyond this many.
 MAX_PARTS = 256
+
+#: Pickled pipelines, to compare them by. One that is changed gets a new plan.
+_settings: WeakKeyDictionary[Plan, bytes | None] = WeakKeyDictionary()
 
 
 def columns_layout(columns: Sequence[Any]) -> Columns:
@@ -164,7 +170,23 @@ def _concat_layout(concat: Any) -> Layout:
 
 
 def _same_steps(one: Pictures, other: Pictures) -> bool:
-    return all(a is b for a, b in zip(one.steps, other.steps, strict=True))
+    return all(a is b or _set_up_alike(a, b) for a, b in zip(one.steps, other.steps, strict=True))
+
+
+def _set_up_alike(one: Step | None, other: Step | None) -> bool:
+    """Whether two pipelines with no code of the user's have the same steps and settings."""
+    settings = _settings_of(one)
+    return settings is not None and settings == _settings_of(other)
+
+
+def _settings_of(transform: Step | None) -> bytes | None:
+    plan = plan_for(transform)
+    if plan.whole and plan not in _settings:
+        try:
+            _settings[plan] = pickle.dumps(transform)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            _settings[plan] = None
+    return _settings.get(plan)
 
 
 def _sample_by_sample(sample: Callable[[int], Any], parts: Sequence[Fusion]) -> Fusion:

@@ -45,7 +45,7 @@ def layout_of(dataset: Any) -> Layout:
 
 
 def _is_original(read_many: Any, read_one: str) -> bool:
-    name = defined_as(getattr(read_many, "fget", read_many)) or ""
+    name = defined_as(read_many) or ""
     return name.startswith("stoker.") or name == read_one.replace("__getitem__", "__getitems__")
 
 
