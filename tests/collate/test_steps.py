@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+import torchvision.transforms.v2
 from torch.testing import assert_close
 
 from stoker import DataLoader
@@ -103,6 +104,13 @@ def test_mixing_keeps_pixels_and_labels_in_proportion(name, first):
     samples = [(torch.full((3, 8, 8), float(n)), n) for n in range(4)]
     images, labels = Compose(*first, getattr(v2, name)(num_classes=4))(samples)
     assert labels.shape == (4, 4)
+    assert_close(images.mean((1, 2, 3)), labels @ torch.arange(4.0))
+
+
+@pytest.mark.parametrize("library", [v2, torchvision.transforms.v2])
+def test_a_choice_between_mixes_may_come_first(library):
+    either = library.RandomChoice([library.MixUp(num_classes=4), library.CutMix(num_classes=4)])
+    images, labels = Compose(either)([(torch.full((3, 8, 8), float(n)), n) for n in range(4)])
     assert_close(images.mean((1, 2, 3)), labels @ torch.arange(4.0))
 
 

@@ -173,7 +173,25 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
 def test_wrong_arguments_say_what_is_right():
     with pytest.raises(ValueError, match="GRAY_ALPHA"):
         decode_image(b"", mode="grey")
-    with pytest.raises(ValueError, match="one-dimensional uint8"):
+    with pytest.raises(RuntimeError, match="one-dimensional uint8"):
         decode_image(torch.zeros(3, 4, 4))
     with pytest.raises(AttributeError, match="torchvision"):
         _ = stoker.io.write_png
+
+
+@pytest.mark.parametrize("caught", [RuntimeError, OSError])
+@pytest.mark.parametrize(
+    ("reader", "name"), [(read_image, "words.jpg"), (read_image, "missing.jpg"), (read_file, "missing.jpg")]
+)
+def test_a_bad_file_is_caught_as_under_torchvision_or_pillow(tmp_path, reader, name, caught):
+    (tmp_path / "words.jpg").write_text("words")
+    with pytest.raises(RuntimeError):
+        getattr(torchvision.io, reader.__name__)(str(tmp_path / name))
+    with pytest.raises(caught, match=name):
+        reader(tmp_path / name)
+
+
+def test_a_gif_frame_is_drawn_over_the_kept_frame_before_it(data):
+    first, second, *_ = decode_image(data / "images/pillow/dispose_bgnd.gif")
+    second[:, 10:42, 5:37] = first[:, 10:42, 5:37]  # All that the second frame covers.
+    assert torch.equal(first, second)

@@ -139,3 +139,8 @@ def test_an_epoch_is_a_function_of_the_generator(make):
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_dataset_in_place_of_its_labels_is_refused_unread():
+    with pytest.raises(TypeError, match=r"dataset\.targets"):
+        ClassBalancedSampler(torch.utils.data.TensorDataset(torch.zeros(4, 2), torch.arange(4)))

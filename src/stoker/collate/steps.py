@@ -23,9 +23,7 @@ class Compose:
             steps = tuple(steps[0])
         if not steps or not all(map(callable, steps)):
             raise TypeError(f"Compose takes a collator and then functions of a batch, but was given {steps}.")
-        first = type(steps[0]).__name__
-        # By name, as MixUp and CutMix may be torchvision's.
-        if first in ("Standardize", "DropOutliers", "MixUp", "CutMix"):
+        if _takes_a_batch(steps[0]):
             steps = (default_collate, *steps)
         self.steps = list(steps)
 
@@ -35,6 +33,14 @@ class Compose:
             if batch is None:
                 raise TypeError(f"The step {step!r} of collate.Compose returned None. Return the batch.")
         return batch
+
+
+def _takes_a_batch(step: Any) -> bool:
+    """By name, as MixUp, CutMix and the RandomChoice between them may be torchvision's."""
+    name = type(step).__name__
+    if name in ("RandomChoice", "RandomApply"):
+        return any(map(_takes_a_batch, step.transforms))
+    return name in ("Standardize", "DropOutliers", "MixUp", "CutMix")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from enum import Enum
 
 import numpy as np
 import torch
+from PIL.Image import DecompressionBombError
 
 from stoker.io.pixels import Array, Options, decode_frames
 
@@ -20,9 +21,16 @@ class ImageReadMode(Enum):
     RGBA = RGB_ALPHA
 
 
+class ReadError(OSError, RuntimeError):
+    """A missing or damaged file. Code written for torchvision catches RuntimeError, for Pillow OSError."""
+
+
 def read_file(path: str | os.PathLike[str]) -> torch.Tensor:
     """Read a file's bytes into a uint8 tensor."""
-    return torch.from_numpy(np.fromfile(path, dtype=np.uint8))
+    try:
+        return torch.from_numpy(np.fromfile(path, dtype=np.uint8))
+    except OSError as error:
+        raise ReadError(str(error)) from error
 
 
 def read_image(
@@ -51,7 +59,10 @@ def decode_image(
         luminance=channels in (1, 2),
         stills=("MPO", "PNG"),
     )
-    frames, format = decode_frames(_as_source(input), options)
+    try:
+        frames, format = decode_frames(_as_source(input), options)
+    except (OSError, DecompressionBombError) as error:
+        raise ReadError(str(error)) from error
     if channels == 0 and format == "GIF":
         channels = 3
     frames = [_with_channels(np.atleast_3d(frame), channels) for frame in frames]
@@ -69,7 +80,7 @@ def _as_source(input: torch.Tensor | bytes | str | os.PathLike[str]) -> str | by
     if not isinstance(input, torch.Tensor):
         return os.fspath(input)
     if input.dtype != torch.uint8 or input.ndim != 1:
-        raise ValueError(
+        raise RuntimeError(
             "An encoded image is a one-dimensional uint8 tensor, as read_file gives, "
             f"not {input.dtype} of shape {tuple(input.shape)}."
         )

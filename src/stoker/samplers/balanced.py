@@ -69,6 +69,8 @@ class ClassBalancedSampler(DrawnSampler):
 
 
 def _classes_and_sizes(labels: npt.ArrayLike) -> tuple[Indices, Indices]:
+    if isinstance(labels, torch.utils.data.Dataset):  # NumPy would read every sample of it.
+        raise TypeError("labels takes the class of each sample, such as dataset.targets, not the dataset.")
     array = np.asarray(labels)
     if array.ndim != 1 or not array.size:
         raise ValueError(
