@@ -1,0 +1,117 @@
+"""Decoding many files at once, to learn what each holds."""
+
+import hashlib
+import os
+import random
+import stat
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from PIL import ExifTags, Image
+
+from stoker.base.progress import ProgressBar
+from stoker.cli.outcome import listing
+from stoker.engine.autotune import usable_cpus
+from stoker.io.images import Encoded
+
+# Each holds one decoded image.
+_MOST_WORKERS = 16
+
+
+class Sound(NamedTuple):
+    path: str
+    bytes: int
+    format: str
+    mode: str
+    size: tuple[int, int]
+    #: Whether its EXIF orientation asks for a turn or a flip.
+    turned: bool
+    #: Of the RGB pixels that a dataset gives, so that a copy with other metadata has the same.
+    digest: bytes
+    #: How many pixels have each level, as (3, 256).
+    histogram: npt.NDArray[Any]
+
+
+class Damaged(NamedTuple):
+    path: str
+    error: str
+
+
+def examine(paths: Sequence[str], workers: int | None = None) -> Iterator[Sound | Damaged]:
+    with ProgressBar("Decoding", len(paths), "files") as bar, closing(_examined(paths, workers)) as files:
+        yield from bar.track(files)
+
+
+def _examined(paths: Sequence[str], workers: int | None) -> Generator[Sound | Damaged, None, None]:
+    """In order. Pillow decodes outside the GIL, and only a few files are under way at a time."""
+    workers = workers or min(usable_cpus(), _MOST_WORKERS)
+    pending: deque[Future[Sound | Damaged]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            for place in range(len(paths)):
+                ahead = paths[place + len(pending) : place + 4 * workers]
+                pending.extend(pool.submit(_examine, path) for path in ahead)
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def choose(paths: Sequence[str], count: int, seed: int) -> tuple[list[Sound], list[Damaged]]:
+    """Up to `count` random files that decode, and the damaged ones met on the way."""
+    sound, damaged = [], []
+    shuffled = random.Random(seed).sample(paths, len(paths))
+    with (
+        closing(_examined(shuffled, None)) as files,
+        ProgressBar("Decoding", min(count, len(paths)), "files") as bar,
+    ):
+        for file in files:
+            if isinstance(file, Damaged):
+                damaged.append(file)
+                continue
+            sound.append(file)
+            bar.update()
+            if len(sound) == count:
+                break
+    return sound, damaged
+
+
+def damage_listing(heading: str, damaged: Iterable[Damaged]) -> list[str]:
+    return listing(heading, [f"{path}: {error}" for path, error in damaged], most=100)
+
+
+def _examine(path: str) -> Sound | Damaged:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            return Damaged(path, "it is not a regular file")
+        image = Encoded(path).decode()
+        with Image.open(path) as stored:
+            kind, mode = stored.format or "unknown", stored.mode
+    except (OSError, Image.DecompressionBombError) as error:
+        return Damaged(path, _cause_of(error, path))
+    digest = hashlib.sha256(repr(image.size).encode())
+    digest.update(image.tobytes())
+    histogram = np.reshape(image.histogram(), (3, 256))
+    return Sound(path, status.st_size, kind, mode, image.size, _is_turned(image), digest.digest(), histogram)
+
+
+def _cause_of(error: BaseException, path: str) -> str:
+    """Without the file's name and the advice, which is for a loader's user."""
+    if isinstance(error, FileNotFoundError) and os.path.islink(path):
+        return "it is a link to nothing"
+    message = getattr(error, "strerror", None) or str(error)
+    return message.removeprefix(f"Cannot decode {path}: ").partition(". Repair or remove")[0]
+
+
+def _is_turned(image: Image.Image) -> bool:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    except Exception:  # Broken metadata, which Pillow reports with many types, harms no pixel.
+        return False

@@ -1,0 +1,90 @@
+"""The figures of `stoker check`, as plain data."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from stoker.cli.examine import Damaged, examine
+from stoker.cli.folders import Folder
+
+#: The paths that have each digest.
+Copies = dict[bytes, list[str]]
+
+
+def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]:
+    """Every image is decoded, but the counts and the mean are those of the sound samples alone."""
+    damaged, turned = [], []
+    copies: Copies = defaultdict(list)
+    classes = dict.fromkeys(folder.classes, 0)
+    modes, formats = Counter[str](), Counter[str]()
+    sizes = Counter[tuple[int, int]]()
+    histogram, stored = np.zeros((3, 256), np.int64), 0
+    for file in examine([*folder.samples, *folder.strays], workers):
+        if isinstance(file, Damaged):
+            damaged.append(file._asdict())
+            continue
+        copies[file.digest].append(file.path)
+        if file.path not in folder.samples:
+            continue
+        if (name := folder.samples[file.path]) is not None:
+            classes[name] += 1
+        modes[file.mode] += 1
+        formats[file.format] += 1
+        sizes[file.size] += 1
+        histogram += file.histogram
+        stored += file.bytes
+        if file.turned:
+            turned.append(file.path)
+    duplicates = [paths for paths in copies.values() if len(paths) > 1]
+    return {
+        "folder": folder.root,
+        "files": len(folder.samples) + len(folder.strays),
+        "images": sizes.total(),
+        "bytes": stored,
+        "damaged": damaged,
+        "duplicates": duplicates,
+        "duplicates_across_classes": [
+            paths for paths in duplicates if len({folder.samples.get(path) for path in paths} - {None}) > 1
+        ],
+        "classes": classes,
+        "sizes": _sizes(sizes) if sizes else None,
+        "modes": dict(modes.most_common()),
+        "formats": dict(formats.most_common()),
+        **_moments(histogram),
+        "turned_by_exif": turned,
+        "left_out": folder.strays,
+        "other_files": dict(folder.others.most_common()),
+    }, copies
+
+
+def compare(train: Folder, other: Folder, train_copies: Copies, other_copies: Copies) -> dict[str, Any]:
+    """Classes are compared only where both have some: a test set often has no labels."""
+    ours, theirs = (train.classes, other.classes) if train.classes and other.classes else ([], [])
+    labels = {name: label for label, name in enumerate(ours)}
+    return {
+        "classes_only_in_train": sorted(set(ours) - set(theirs)),
+        "classes_only_here": sorted(set(theirs) - set(ours)),
+        "labels_differ": any(labels.get(name) != label for label, name in enumerate(theirs)),
+        "in_both": [
+            {"train": train_copies[digest], "here": paths}
+            for digest, paths in other_copies.items()
+            if digest in train_copies
+        ],
+    }
+
+
+def _sizes(sizes: Counter[tuple[int, int]]) -> dict[str, Any]:
+    sides = np.repeat(list(sizes), list(sizes.values()), axis=0).T
+    spread = [{"min": int(s.min()), "median": int(np.median(s)), "max": int(s.max())} for s in sides]
+    commonest = [{"width": w, "height": h, "count": count} for (w, h), count in sizes.most_common(5)]
+    return {"width": spread[0], "height": spread[1], "distinct": len(sizes), "commonest": commonest}
+
+
+def _moments(histogram: Any) -> dict[str, Any]:
+    if not histogram.any():
+        return {"mean": None, "std": None}
+    levels, shares = np.arange(256) / 255, histogram / histogram[0].sum()
+    mean = shares @ levels
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+    return {"mean": mean.tolist(), "std": std.tolist()}

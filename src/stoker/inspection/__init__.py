@@ -1,0 +1,1 @@
+"""Looking at batches: `stoker.describe` and `stoker.show`."""

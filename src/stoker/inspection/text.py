@@ -1,0 +1,16 @@
+"""Users' text on its way to a terminal or a picture."""
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey or could not encode, such as escapes and undecodable bytes."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def shortened(text: str, length: int) -> str:
+    return printable(text if len(text) <= length else f"{text[: length - 3]}...")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
