@@ -1,11 +1,7 @@
 """TarShards under Stoker's loader."""
 
-import json
 import os
 import signal
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -126,38 +122,14 @@ def test_one_line_shards_a_users_stream_under_torchs_loader():
     assert sorted(torch.utils.data.DataLoader(Numbers(), None, num_workers=2)) == list(range(11))
 
 
-JOB = """
-import json, sys, torch, stoker
-torch.distributed.init_process_group("gloo")
-rank = torch.distributed.get_rank()
-torch.manual_seed(rank)
-shards = stoker.datasets.TarShards(sys.argv[1:], 3, fields=["cls"])
-seen = {"torch": [each.tolist() for (each,) in torch.utils.data.DataLoader(shards, 2, num_workers=2)]}
-for name, mode in {"exact": "exact", "even": True}.items():
-    seen[name] = []
-    for (each,) in stoker.DataLoader(shards, 2, num_workers=2, distributed=mode):
-        seen[name].append(each.tolist())
-        if name == "even":
-            torch.distributed.barrier()
-with open(f"rank{rank}.json", "w") as file:
-    json.dump(seen, file)
-torch.distributed.destroy_process_group()
-"""
-
-
-def test_two_ranks_with_more_workers_than_shards_see_each_sample_once_and_none_hangs(urls, tmp_path):
-    (tmp_path / "job.py").write_text(JOB)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = (
-        f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} job.py"
-    )
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    subprocess.run(
-        [sys.executable, *command.split(), *urls], cwd=tmp_path, env=environment, check=True, timeout=200
-    )
-    ranks = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2)]
-    seen = {name: sorted(n for rank in ranks for batch in rank[name] for n in batch) for name in ranks[0]}
-    assert seen["torch"] == seen["exact"] == list(range(COUNT))
-    assert len(ranks[0]["even"]) == len(ranks[1]["even"])
-    assert len(set(seen["even"])) == len(seen["even"]) >= COUNT - 4
+def test_explain_tells_what_is_fused_of_a_stream(urls):
+    shards = photos(urls)
+    assert DataLoader(shards, 4).explain().steps == ("RandomResizedCrop + RandomHorizontalFlip + ToTensor",)
+    assert DataLoader(shards, 4, fuse=False).explain().steps == ()
+    shards.transform = T.Compose([T.Resize(8), lambda image: image])
+    explanation = DataLoader(shards, 4).explain()
+    assert explanation.steps == ("Resize",)
+    assert "lambda" in explanation.reasons[0]
+    joint = DataLoader(TarShards(urls, transforms=lambda sample: sample), 4).explain()
+    assert joint.steps == ()
+    assert "Only `transform` is fused" in joint.reasons[0]

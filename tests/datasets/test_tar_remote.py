@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import torch.utils.data
 
-from stoker.datasets import TarShards, tar_storage, write_shards
+from stoker.datasets import TarShards, write_shards
+from stoker.datasets.shards import storage
 
 COUNT = 30
 
@@ -29,7 +30,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_pauses_and_no_proxy(monkeypatch):
-    monkeypatch.setattr(tar_storage, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(storage, "_FIRST_PAUSE", 0)
     monkeypatch.setenv("no_proxy", "*")
 
 
@@ -129,7 +130,7 @@ def check_resume(shards):
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("suffix", [".tar", ".tar.gz"])
 def test_a_remote_stream_resumes(web, monkeypatch, ranges, suffix):
-    monkeypatch.setattr(tar_storage, "_WORTH_A_REQUEST", 1000)
+    monkeypatch.setattr(storage, "_WORTH_A_REQUEST", 1000)
     web.ranges, web.faults = ranges, itertools.cycle([25_000, None])
     check_resume(TarShards(f"{web.url}/s-{{0..2}}{suffix}", shuffle=4))
 
@@ -200,7 +201,7 @@ def test_s3_is_read_by_forked_workers_after_the_parent_has_used_it(s3):
 
 
 def test_s3_goes_on_from_its_offset_when_its_client_gives_up(s3, folder, monkeypatch):
-    monkeypatch.setattr(tar_storage, "_LARGE_READ", 100_000)
+    monkeypatch.setattr(storage, "_LARGE_READ", 100_000)
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     s3.faults, s3.starts = iter([False, True, True]), []
     shards = TarShards("s3://shards/s-0.tar", storage_options=s3.options)

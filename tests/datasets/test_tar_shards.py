@@ -20,7 +20,7 @@ from PIL import Image
 
 from stoker.base.streams import StreamInfo, reading, shard
 from stoker.datasets import TarShards
-from stoker.datasets.tar_storage import Storage
+from stoker.datasets.shards.storage import Storage
 
 
 def pack(path, members, format=tarfile.USTAR_FORMAT):
@@ -253,7 +253,7 @@ def test_torchs_loader_gets_each_sample_once_in_a_new_order_each_epoch(even, wor
 
 def test_a_copy_sent_to_a_spawned_worker_remembers_its_rank(even, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("stoker.datasets.tar_shards.rank_and_world_size", lambda: (1, 2))
+        patch.setattr("stoker.datasets.shards.dataset.rank_and_world_size", lambda: (1, 2))
         sent = pickle.loads(pickle.dumps(TarShards(even[:2])))
     assert labels(torch.utils.data.DataLoader(sent, None, num_workers=1)) == list(range(24, 48))
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from stoker.datasets.mnist import MNIST, FashionMNIST
     from stoker.datasets.split import stratified_split
     from stoker.datasets.table import TableDataset
-    from stoker.datasets.tar_shards import TarShards
-    from stoker.datasets.tar_writer import write_shards
+    from stoker.datasets.shards.dataset import TarShards
+    from stoker.datasets.shards.writer import write_shards
     from stoker.datasets.voc import VOCDetection, VOCSegmentation
     from stoker.datasets.wrappers import CachedDataset, TransformedDataset
 
@@ -54,8 +54,8 @@ _MODULES = {
     "FashionMNIST": "mnist",
     "stratified_split": "split",
     "TableDataset": "table",
-    "TarShards": "tar_shards",
-    "write_shards": "tar_writer",
+    "TarShards": "shards.dataset",
+    "write_shards": "shards.writer",
     "VOCDetection": "voc",
     "VOCSegmentation": "voc",
     "CachedDataset": "wrappers",
@@ -67,6 +67,10 @@ if not TYPE_CHECKING:  # A type checker would take every misspelt name to exist.
     def __getattr__(name):
         if name in _MODULES:
             return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        if name == "folder":  # Programs written for torchvision reach for `folder.default_loader`.
+            return importlib.import_module(f"{__name__}.folder")
+        if name == "wrap_dataset_for_transforms_v2":  # torchvision's takes only its own datasets.
+            raise AttributeError(f'Stoker needs no {name}: give its VOC and COCO datasets targets="tensors".')
         raise AttributeError(
             f"stoker.datasets has no {name!r}. If it is one of torchvision's, use "
             f"torchvision.datasets.{name}, which works with Stoker's loader and transforms."

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from gzip import BadGzipFile
 from typing import NamedTuple
 
-from stoker.datasets.tar_format import DamagedShard, RawSample, read_sample, read_samples
-from stoker.datasets.tar_storage import Storage
-from stoker.datasets.tar_urls import shown
+from stoker.datasets.shards.storage import Storage
+from stoker.datasets.shards.tar import DamagedShard, RawSample, read_sample, read_samples
+from stoker.datasets.shards.urls import shown
 
 #: Where a sample in the shuffle buffer came from: the number of its share, its start and its end.
 REFERENCE = struct.Struct("<IQQ")

@@ -10,14 +10,16 @@ from typing import Any
 
 import torch.utils.data
 
+from stoker.base.fusion import Fusion
 from stoker.base.streams import StreamInfo, get_stream_info, rank_and_world_size
 from stoker.base.workspace import current, draw_keys
 from stoker.datasets.base import check_transforms
-from stoker.datasets.tar_fields import Decoder
-from stoker.datasets.tar_order import Pass, Position, deal, mix
-from stoker.datasets.tar_samples import SampleMaker
-from stoker.datasets.tar_storage import HTTP_OPTIONS, Storage
-from stoker.datasets.tar_urls import Location, is_http, list_shards, shown
+from stoker.datasets.shards.fields import Decoder
+from stoker.datasets.shards.order import Pass, Position, deal, mix
+from stoker.datasets.shards.samples import SampleMaker
+from stoker.datasets.shards.storage import HTTP_OPTIONS, Storage
+from stoker.datasets.shards.urls import Location, is_http, list_shards, shown
+from stoker.transforms.plan import plan_for
 
 _STATE_VERSION = 1
 
@@ -84,6 +86,14 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         self._newest: tuple[dict[str, Any], Position] | None = None
         self._loaded: dict[str, Any] | None = None
 
+    @property
+    def stream_fusion(self) -> Fusion:
+        """What is fused of each sample, for `DataLoader.explain`."""
+        if self.transforms is not None:
+            return Fusion(reasons=("`transforms` is given whole images. Only `transform` is fused.",))
+        plan = plan_for(self.transform)
+        return Fusion(fused=plan.fused, reasons=plan.reasons if self.transform is not None else ())
+
     def set_epoch(self, epoch: int) -> None:
         """Deal the shards out afresh under a loader that, unlike Stoker's, does not tell the epoch."""
         self._epoch = epoch
@@ -135,7 +145,7 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
     def _place(self) -> StreamInfo:
         info = get_stream_info()
         if info.epoch is None and info.world_size == 1 and torch.utils.data.get_worker_info() is not None:
-            # A worker that torch spawned has no process group to ask.
+            # A worker that torch spawned has no process group to ask, and not every launcher sets RANK.
             rank, world_size = self._ranks_when_copied
             return dataclasses.replace(info, rank=rank, world_size=world_size)
         return info

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from stoker.base.extras import require
-from stoker.datasets.tar_urls import is_http, is_local
+from stoker.datasets.shards.urls import is_http, is_local
 
 HTTP_OPTIONS = ("headers", "timeout")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from stoker.base.dtypes import TORCH_DTYPES
-from stoker.datasets.tar_format import MAX_SAMPLE_BYTES
+from stoker.datasets.shards.tar import MAX_SAMPLE_BYTES
 from stoker.io.images import Encoded
 
 Decoder = Callable[[bytes], Any]

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 import torch.utils.data
 
-from stoker.datasets.tar_fields import encode, is_known, suffix_for
-from stoker.datasets.tar_format import MAX_SAMPLE_BYTES, split_name
-from stoker.datasets.tar_urls import SHARD_SUFFIXES, Location, is_local
+from stoker.datasets.shards.fields import encode, is_known, suffix_for
+from stoker.datasets.shards.tar import MAX_SAMPLE_BYTES, split_name
+from stoker.datasets.shards.urls import SHARD_SUFFIXES, Location, is_local
 from stoker.fastpaths.layouts import Pictures
 from stoker.fastpaths.recognise import layout_of
 from stoker.io.images import Decoded, Encoded

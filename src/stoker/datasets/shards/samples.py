@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stoker.base.workspace import current
-from stoker.datasets.tar_fields import DECODERS, IMAGE_SUFFIXES, JPEG_SUFFIXES, Decoder, format_of, gunzip
-from stoker.datasets.tar_format import RawSample
+from stoker.datasets.shards.fields import DECODERS, IMAGE_SUFFIXES, JPEG_SUFFIXES, Decoder, format_of, gunzip
+from stoker.datasets.shards.tar import RawSample
 from stoker.io.images import Encoded
 from stoker.transforms.plan import plan_for
 

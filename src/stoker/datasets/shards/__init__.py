@@ -1,0 +1,1 @@
+"""Tar shards in the WebDataset layout: reading them as a stream, and writing them."""
