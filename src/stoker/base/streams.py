@@ -1,6 +1,8 @@
 """What an iterable dataset can learn about its place among ranks and workers."""
 
 import itertools
+import multiprocessing
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -55,7 +57,14 @@ def get_stream_info() -> StreamInfo:
     if reading.info is not None:
         return reading.info
     worker = torch.utils.data.get_worker_info()
-    return StreamInfo(*rank_and_world_size(), *((worker.id, worker.num_workers) if worker else (0, 1)))
+    if worker is None:
+        return StreamInfo(*rank_and_world_size(), 0, 1)
+    if multiprocessing.get_start_method() != "fork" and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        # Only a fork inherits the process group. Any worker inherits what torchrun has set.
+        return StreamInfo(
+            int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), worker.id, worker.num_workers
+        )
+    return StreamInfo(*rank_and_world_size(), worker.id, worker.num_workers)
 
 
 def rank_and_world_size(group: "torch.distributed.ProcessGroup | None" = None) -> tuple[int, int]:

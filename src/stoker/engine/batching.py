@@ -1,8 +1,8 @@
 """What a loader's samplers come to: a source of units, and how units are dealt into ranks' batches."""
 
-import math
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch.utils.data
@@ -30,13 +30,13 @@ def inner_samplers(sampler: Any) -> list[Any]:
     return chain
 
 
-def _own_rank(sampler: Any) -> int | None:
-    """The rank that a sampler shards for, if it does."""
+def own_ranks(sampler: Any) -> Ranks | None:
+    """The rank that a sampler shards for, and of how many, if it does."""
     for link in inner_samplers(sampler):
-        if any(hasattr(link, name) for name in ("num_replicas", "world_size", "num_processes")):
-            rank = getattr(link, "rank", getattr(link, "process_index", None))
-            if isinstance(rank, int):
-                return rank
+        rank = getattr(link, "rank", getattr(link, "process_index", None))
+        for name in ("num_replicas", "world_size", "num_processes"):
+            if isinstance(rank, int) and isinstance(size := getattr(link, name, None), int):
+                return Ranks(rank, size)
     return None
 
 
@@ -56,9 +56,9 @@ class Batching:
     @classmethod
     def of(cls, sampler: Any, batch_sampler: Any, distributed: Distributed, group: Any) -> "Batching":
         source = sampler if batch_sampler is None else batch_sampler
-        own_rank = _own_rank(source)
-        ranks = Ranks.of(group) if distributed and own_rank is None else Ranks()
-        dealing = (distributed, ranks, own_rank or ranks.rank)
+        own = own_ranks(source)
+        ranks = Ranks.of(group) if distributed and own is None else Ranks()
+        dealing = (distributed, ranks, (own or ranks).rank)
         if batch_sampler is None:
             return cls(sampler, "single", 1, False, *dealing)
         drop_last = getattr(batch_sampler, "drop_last", False) is True
@@ -71,19 +71,25 @@ class Batching:
         return self.units_a_batch * self.ranks.size
 
     def share(self, units: Sequence[Any], head: Sequence[Any]) -> Sequence[Any]:
-        """This rank's part of one step's units. A short last step is padded from the epoch's `head`."""
-        rank, size = self.ranks.rank, self.ranks.size
-        mine = units[rank::size] if size > 1 else units
-        if len(units) == self.units_a_step:
-            return mine
+        """This rank's part of one step's units. A short last step is padded from the epoch's `head`.
+
+        The parts lie one after the other, so a gather gives the sampler's order with the padding last.
+        """
+        rank, (each, spare) = self.ranks.rank, divmod(len(units), self.ranks.size)
         if self.distributed == "exact":
+            start = rank * each + min(rank, spare)
+            mine = units[start : start + each + (rank < spare)]
             return () if self.drop_last and len(mine) < self.units_a_batch else mine
-        if self.drop_last:
+        if self.drop_last and len(units) < self.units_a_step:
             return ()
-        if len(mine) < math.ceil(len(units) / size):
-            padding = head[(rank - len(units) % size) % len(head)]
-            return [*(mine.tolist() if hasattr(mine, "tolist") else mine), padding]
-        return mine
+        if spare:
+            padding = itertools.islice(itertools.cycle(head), self.ranks.size - spare)
+            units, each = [*(units.tolist() if hasattr(units, "tolist") else units), *padding], each + 1
+        return units[rank * each : (rank + 1) * each]
+
+    def serves_first_rank(self, units: Sequence[Any]) -> bool:
+        """Whether a step gives any rank a batch: none gets more of it than the first."""
+        return len(replace(self, ranks=Ranks(0, self.ranks.size)).share(range(len(units)), [0])) > 0
 
     def count(self, units: int) -> int:
         """The batches that this rank gets of so many units."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stoker.engine.batching import Batching, length_of
+from stoker.engine.batching import Batching, length_of, own_ranks
 from stoker.engine.order import find_draw
 from stoker.engine.task import State
 
@@ -28,6 +28,8 @@ def index_layout(dataset: Any, batching: Batching) -> State:
         "drop_last": batching.drop_last,
         "sampler (or shuffle)": type(source).__name__,
     }
+    if own := own_ranks(source):
+        layout["sampler's number of ranks"] = own.size
     # Another sampler's length and attributes may well change from epoch to epoch.
     if find_draw(batching) or isinstance(source, Sequence):
         settings = getattr(source, "__dict__", {}).items()

@@ -2,6 +2,7 @@
 
 Before each step the ranks tell each other whether they have a batch. Those that have run dry are given the
 next batches of those that have not, so no sample comes twice and no rank waits for one that has left.
+They also tell how far they have read, so that any rank's checkpoint serves all.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ import torch
 
 from stoker.collate.default import default_collate
 from stoker.collate.fields import is_container, items, map_leaves, rebuild
+from stoker.engine.cursor import Cursor, StreamCursor
 from stoker.engine.ranks import Ranks
 from stoker.engine.task import Job, Result
 
@@ -22,18 +24,21 @@ class Lockstep:
         self._job, self._ranks, self._pull = job, ranks, pull
         self._compared = False
 
-    def __call__(self) -> Result | None:
+    def __call__(self, cursor: Cursor) -> Result | None:
+        assert isinstance(cursor, StreamCursor)
         rank, size = self._ranks.rank, self._ranks.size
         mine: list[Result] = []
-        asked = list(range(size))
-        while True:
-            result = self._pull() if rank in asked else None
-            mine += [result] if result else []
-            dry = rank in asked and result is None
-            counts, dried = zip(*self._ranks.gather((len(mine), dry or not mine)), strict=True)
+        asked, dry = list(range(size)), False
+        while asked:
+            if rank in asked:
+                result = self._pull()
+                dry = result is None
+                # Only the batch may travel to another rank: the errors beside it need not pickle.
+                mine += [Result(result.run, result.number, result.batch, result.size)] if result else []
+            counts, dried, news = zip(*self._ranks.gather((len(mine), dry, cursor.news())), strict=True)
+            for other, reading in enumerate(news):
+                cursor.hear(other, reading)
             asked = [other for other in range(size) if not dried[other]][: size - sum(counts)]
-            if not asked:
-                break
         if all(count == 1 for count in counts):
             self._compare(mine[0])
             return mine[0]

@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import torch
 import torch.utils.data
 
 from stoker.engine import seeding
-from stoker.engine.batching import Batching, length_of, unpadded_size
+from stoker.engine.batching import Batching, length_of, own_ranks, unpadded_size
+from stoker.engine.ranks import Ranks
 from stoker.engine.stateful import open_at, restore_sampler, sampler_state, state_of
 from stoker.engine.task import State
 from stoker.samplers import standard
@@ -146,13 +147,31 @@ class ListedOrder(Order):
         self._iterator: Iterator[Any] | None = None
         self._saved, self._position = saved, position
         self._globals: tuple[Any, ...] | None = None
-        if saved:
+        self._rank = (own_ranks(self._source) or Ranks()).rank
+        if saved and saved["rank"] != self._rank:
+            # The sampler shards by itself, and what is listed is another rank's share: replay our own.
+            self._saved, self._position = {"listed": [], "own": {}}, 0
+            self.head = seeding.plain(list(self.peek(len(saved["head"]))))
+            self._skip(position)
+        elif saved:
             self._buffer, self._ended, self.head = list(saved["listed"]), saved["ended"], saved["head"]
             if saved["ended"]:
                 restore_sampler(self._source, saved["sampler"])
-        elif batching.ranks.size > 1 and 0 < (length := length_of(self._source) or 0) <= _MOST_LISTED:
-            # Nothing says that such a sampler gives every rank the same order, so all take the first's.
-            self._buffer = batching.ranks.from_first(self.peek(2 * length + 1))
+        elif batching.ranks.size > 1:
+            self._agree(batching.ranks)
+
+    def _agree(self, ranks: Ranks) -> None:
+        """Nothing says that the sampler gives every rank the same order, so all take the first's."""
+        length = length_of(self._source)
+        sized = length is not None and length <= _MOST_LISTED
+        # Twice, because a length may be an estimate.
+        mine = self.peek(_MOST_LISTED_UNSIZED[self._batching.unit] + (2 * (length or 0) if sized else 0))
+        self._buffer, self._ended = ranks.from_first((mine, self._ended))
+        if not self._ended and not all(ranks.gather(seeding.plain(mine) == seeding.plain(self._buffer))):
+            raise ValueError(
+                f"{type(self._source).__name__} gives each rank another order, and is too long for one rank "
+                "to tell the others. Seed it alike on all ranks, or draw from torch, NumPy or random."
+            )
 
     def iterate_as_torch(self) -> None:
         if self._batching.unit != "index" and self._seed is None and not self._saved:
@@ -173,16 +192,18 @@ class ListedOrder(Order):
     def _read(self, wanted: int) -> list[Any] | None:
         if self._iterator is None:
             self._iterator = self._open()
-        units = itertools.islice(self._iterator, wanted)
+        # `islice` would call `iter` on it, which some iterators, such as Lightning's, take for a restart.
+        units: Iterator[Any] = map(next, itertools.repeat(self._iterator, wanted))
         if self._batching.unit == "batch":
             # A sampler may fill one list again and again, or yield lazy batches.
-            units = (list(batch) if isinstance(batch, list | Iterator) else batch for batch in units)  # type: ignore[assignment]
+            units = (list(batch) if isinstance(batch, list | Iterator | Set) else batch for batch in units)
         return list(units) or None
 
     def _open(self) -> Iterator[Any]:
         saved = self._saved
         if not saved:
-            return iter(self._source)
+            fresh: Iterator[Any] = iter(self._source)
+            return fresh
         if saved["own"]:
             return open_at(self._source, saved["own"])
         return itertools.islice(self._source, self._position + len(saved["listed"]), None)
@@ -199,6 +220,7 @@ class ListedOrder(Order):
             "listed": seeding.plain(listed),
             "head": seeding.plain(list(self.head)),
             "ended": self._ended,
+            "rank": self._rank,
             "own": own,
             "sampler": sampler_state(self._source) if self._ended else {},
         }

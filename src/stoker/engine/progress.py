@@ -17,6 +17,10 @@ from stoker.engine.task import Job, State
 
 # Ranks must shuffle alike even without `seed=`. torch's DistributedSampler defaults to the same.
 _SHARED_SEED = 0
+_UNEVEN = (
+    "{name} splits itself over the ranks, which may then take unequal numbers of steps and hang in training. "
+    "Give the loader distributed=True for equal steps, or distributed='exact' for evaluation."
+)
 _WHOLE_DATASET_SAMPLERS = (
     torch.utils.data.SequentialSampler,
     torch.utils.data.RandomSampler,
@@ -41,12 +45,20 @@ class Course:
     def placement(self) -> State:
         """What must stay the same within an epoch of a stream, each part of which one worker reads."""
         job = self.job
-        return {"num_workers": job.num_workers, "world size": job.world_size, "rank": job.rank}
+        return {"num_workers": job.num_workers, "world size": job.world_size}
 
     def listener(self) -> Any:
         """The sampler or stream that wants to be told the epoch, if any."""
         candidates = inner_samplers(self.batching.source) if self.batching else [self.job.dataset]
         return next((found for found in candidates if hasattr(found, "set_epoch")), None)
+
+
+def _shards_itself(dataset: Any) -> bool:
+    return getattr(dataset, "shards_itself", False) is True
+
+
+def _has_begun(progress: State) -> bool:
+    return any(stream["step"] for reading in progress["ranks"].values() for stream in reading["streams"])
 
 
 class Progress:
@@ -89,8 +101,16 @@ class Progress:
         return self.seed is not None or course.distributed or self._must_tell
 
     def depends_on_epoch(self, course: Course) -> bool:
-        own_stream = getattr(course.job.dataset, "shards_itself", False) is True
-        return self._leads(course) or self._pending is not None or own_stream
+        return self._leads(course) or self._pending is not None or _shards_itself(course.job.dataset)
+
+    def rewind(self) -> None:
+        """Have the next epoch begin at its start, though a checkpoint may have been loaded."""
+        self._pending = None
+        self._revision += 1
+
+    @property
+    def newest(self) -> Cursor | None:
+        return self._newest
 
     @property
     def resuming(self) -> bool:
@@ -109,6 +129,8 @@ class Progress:
             self._newest = self._index_cursor(course, course.batching, saved)
         else:
             self._context["placement"] = course.placement()
+            if _shards_itself(job.dataset) and job.world_size > 1 and not course.distributed:
+                warnings.warn(_UNEVEN.format(name=type(job.dataset).__name__), stacklevel=5)
             stateful = is_stateful(job.dataset)
             self._newest = StreamCursor(
                 self.next_epoch, self.seed, job.rank, job.num_workers, stateful, saved
@@ -169,6 +191,11 @@ class Progress:
         progress = copy.deepcopy(state["progress"])
         if progress and not course.batching:
             checkpoint.check_layout(progress["placement"], course.placement())
+            if str(course.job.rank) not in progress["ranks"] and _has_begun(progress):
+                raise ValueError(
+                    f"The checkpoint holds nothing of rank {course.job.rank}'s stream. Save one on each "
+                    "rank, or use distributed=True, with which any rank's checkpoint serves all."
+                )
         if progress and progress.get("ahead") and course.batching and course.batching.ranks.size > 1:
             raise ValueError(
                 "The checkpoint is of one process with in_order=False, which ranks cannot share."

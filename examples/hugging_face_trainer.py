@@ -1,0 +1,72 @@
+"""Feed the Hugging Face Trainer from Stoker's loader: python examples/hugging_face_trainer.py run/
+
+The same file runs under torchrun or `accelerate launch`.
+"""
+
+import sys
+
+import torch
+import transformers
+
+from stoker import DataLoader, Dataset
+from stoker.interop.accelerate import prepare
+
+
+class StokerTrainer(transformers.Trainer):
+    def _loader(self, dataset, batch_size, **options):
+        workers, seed = self.args.dataloader_num_workers, self.args.seed
+        loader = DataLoader(
+            dataset, batch_size, collate_fn=self.data_collator, num_workers=workers, seed=seed, **options
+        )
+        return prepare(self.accelerator, loader)
+
+    def get_train_dataloader(self):
+        return self._loader(self.train_dataset, self.args.train_batch_size, shuffle=True)
+
+    def get_resumed_dataloader(self, dataloader, num_batches):
+        return dataloader.skip_first_batches(num_batches)
+
+    def get_test_dataloader(self, test_dataset):
+        return self._loader(test_dataset, self.args.eval_batch_size)
+
+    def get_eval_dataloader(self, eval_dataset=None):
+        return self.get_test_dataloader(self.eval_dataset if eval_dataset is None else eval_dataset)
+
+
+class Texts(Dataset):
+    """Made-up token ids, of which each reading masks others. The label is the first token's parity."""
+
+    def __init__(self, size):
+        self.tokens = torch.randint(1, 9, (size, 6), generator=torch.Generator().manual_seed(size))
+
+    def __len__(self):
+        return len(self.tokens)
+
+    def __getitem__(self, index):
+        tokens = self.tokens[index]
+        return {"input_ids": tokens * (torch.rand(6) > 0.1), "labels": int(tokens[0]) % 2}
+
+
+def make_trainer(folder):
+    transformers.set_seed(0)
+    sizes = {"vocab_size": 9, "hidden_size": 16, "intermediate_size": 16}
+    config = transformers.BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+    arguments = transformers.TrainingArguments(
+        str(folder),
+        use_cpu=True,
+        num_train_epochs=3,
+        per_device_train_batch_size=4,
+        per_device_eval_batch_size=2,
+        gradient_accumulation_steps=2,
+        learning_rate=0.01,
+        save_steps=10,
+        report_to="none",
+    )
+    model = transformers.BertForSequenceClassification(config)
+    return StokerTrainer(model, arguments, train_dataset=Texts(100), eval_dataset=Texts(21))
+
+
+if __name__ == "__main__":
+    trainer = make_trainer(sys.argv[1])
+    trainer.train()
+    print(trainer.evaluate())
