@@ -32,15 +32,12 @@ if(JPEG_FOUND)
     #include <jpeglib.h>
     int main() { return jpeg_skip_scanlines(nullptr, LIBJPEG_TURBO_VERSION_NUMBER); }
     static_assert(LIBJPEG_TURBO_VERSION_NUMBER >= 2001000);" JPEG_IS_TURBO)
-  check_cxx_source_compiles("
-    #include <cstdio>
-    #define JPEG_INTERNALS
-    #include <jpeglib.h>
-    int main() { return sizeof(jpeg_entropy_decoder::decode_mcu); }" JPEG_HAS_INTERNALS)
+  # Only beside jpeglib.h: one from elsewhere on the include path may be of another version.
+  find_file(JPEG_INTERNALS jpegint.h PATHS ${JPEG_INCLUDE_DIR} NO_DEFAULT_PATH)
 endif()
 if(STOKER_JPEG AND JPEG_IS_TURBO)
   target_link_libraries(_native PRIVATE JPEG::JPEG)
-  target_compile_definitions(_native PRIVATE STOKER_HAS_JPEG $<$<BOOL:${JPEG_HAS_INTERNALS}>:STOKER_HAS_JPEGINT>)
+  target_compile_definitions(_native PRIVATE STOKER_HAS_JPEG $<$<BOOL:${JPEG_INTERNALS}>:STOKER_HAS_JPEGINT>)
 else()
   message(WARNING "Building without libjpeg-turbo 2.1 or later: Pillow will decode JPEG, which is slower.")
 endif()

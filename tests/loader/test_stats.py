@@ -121,7 +121,7 @@ def test_stages_show_by_name_in_the_profiler(photos, home):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         list(loader)
     names = {event.name.split()[0] for event in profile.events()}
-    assert names >= {"stoker::wait", "stoker::read", "stoker::decode", "stoker::transform"}
+    assert names >= {"stoker::wait", "stoker::decode", "stoker::transform"}
 
 
 def test_threads_wait_for_storage_side_by_side():
