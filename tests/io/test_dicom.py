@@ -96,3 +96,40 @@ def test_bad_files_are_named(tmp_path):
     path.write_bytes(b"")
     with pytest.raises(ValueError, match="holds no image"):
         read(path)
+
+
+def write_jpeg(path, frames, photometric, syntax, cut=None, **options):
+    """A file of 12-bit frames, each compressed as a JPEG."""
+    encode = pytest.importorskip("imagecodecs").jpeg8_encode
+    record = pydicom.dcmread(write(path, frames, photometric))
+    encoded = [encode(frame.view(np.uint16) & 4095, bitspersample=12, **options)[:cut] for frame in frames]
+    record.PixelData = pydicom.encaps.encapsulate(encoded)
+    record.file_meta.TransferSyntaxUID = syntax
+    record.save_as(path)
+    return path
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLossless", "JPEGLosslessSV1"])
+@pytest.mark.parametrize(
+    ("photometric", "shape", "lowest"),
+    [("MONOCHROME2", (2, 9, 7), 0), ("MONOCHROME2", (2, 9, 7), -2048), ("RGB", (2, 9, 7, 3), 0)],
+)
+def test_lossless_jpeg_gives_back_every_value(tmp_path, syntax, photometric, shape, lowest):
+    frames = np.random.default_rng(0).integers(
+        lowest, lowest + 4096, shape, np.int16 if lowest else np.uint16
+    )
+    path = write_jpeg(tmp_path / "a.dcm", frames, photometric, getattr(pydicom.uid, syntax), lossless=True)
+    assert np.array_equal(read(path), frames)
+
+
+def test_12_bit_jpeg_keeps_its_depth(tmp_path):
+    frames = np.arange(0, 4096, 8, dtype=np.uint16).reshape(2, 16, 16)
+    path = write_jpeg(tmp_path / "a.dcm", frames, "MONOCHROME2", pydicom.uid.JPEGExtended12Bit, level=100)
+    assert np.abs(read(path) - frames).max() <= 2
+
+
+def test_a_jpeg_frame_that_is_cut_short_is_named(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 4096, (2, 9, 7), np.uint16)
+    path = write_jpeg(tmp_path / "a.dcm", frames, "MONOCHROME2", pydicom.uid.JPEGLossless, -20, lossless=True)
+    with pytest.raises(ValueError, match=r"a\.dcm.*cut short"):
+        read(path)

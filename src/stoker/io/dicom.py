@@ -10,6 +10,10 @@ from stoker.base.extras import require
 #: The most values in one file, over all its frames and channels.
 MAX_VALUES = 2**31
 
+#: Extended and the two lossless JPEGs. Of pydicom's decoders for them, one is under the GPL and the other
+#: aborts the process on damaged files.
+_DEEP_JPEGS = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.10008.1.2.4.70")
+
 
 def read_dicom(file: BinaryIO, path: str) -> npt.NDArray[Any]:
     """Give float32 in the modality's units for grey images, and RGB at the file's depth for the rest."""
@@ -19,6 +23,8 @@ def read_dicom(file: BinaryIO, path: str) -> npt.NDArray[Any]:
         _check_size(record)
         if "TransferSyntaxUID" not in record.file_meta:  # The standard's default, for files with no header.
             record.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+        if record.file_meta.TransferSyntaxUID in _DEEP_JPEGS:
+            _decompress_jpeg(record, pydicom)
         stored = record.pixel_array
         if record.PhotometricInterpretation == "PALETTE COLOR":
             stored = pydicom.pixels.apply_color_lut(stored, record)
@@ -29,14 +35,36 @@ def read_dicom(file: BinaryIO, path: str) -> npt.NDArray[Any]:
     return np.ascontiguousarray(stored, dtype=stored.dtype.newbyteorder("="))
 
 
+def _frame_count(record: Any) -> int:
+    return int(record.get("NumberOfFrames") or 1)
+
+
 def _check_size(record: Any) -> None:
     if not any(name in record for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ValueError("it holds no image (it may be a report or an index, or cut short), so leave it out")
-    frames = int(record.get("NumberOfFrames") or 1)
+    frames = _frame_count(record)
     if frames * record.Rows * record.Columns * record.SamplesPerPixel > MAX_VALUES:
         raise ValueError(
             f"{frames} frames of {record.Rows}x{record.Columns} are past the limit of {MAX_VALUES} values"
         )
+
+
+def _decompress_jpeg(record: Any, pydicom: Any) -> None:
+    """Replace the pixel data by the values that it encodes, and leave their meaning to pydicom."""
+    decode = require("imagecodecs", "dicom").jpeg8_decode
+    channels = record.SamplesPerPixel
+    unconverted = "GRAYSCALE" if channels == 1 else "RGB"
+    # A frame that does not fit is refused before any of it is decoded.
+    out = np.empty((record.Rows, record.Columns, channels), np.uint8 if record.BitsStored <= 8 else np.uint16)
+    frames = []
+    for frame in pydicom.encaps.generate_frames(record.PixelData, number_of_frames=_frame_count(record)):
+        if b"\xff\xd9" not in frame:  # libjpeg would make up the rest.
+            raise ValueError("one of its JPEG frames is cut short")
+        decode(frame, colorspace=unconverted, outcolorspace=unconverted, out=out)
+        frames.append(out.astype(f"<u{record.BitsAllocated // 8}").tobytes())
+    record.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    record.PixelData, record.PlanarConfiguration = b"".join(frames), 0
+    record.PhotometricInterpretation = record.PhotometricInterpretation.removesuffix("_422")
 
 
 def _to_modality_units(stored: npt.NDArray[Any], record: Any, apply_lut: Any) -> npt.NDArray[np.float32]:
