@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.base.extras import require
+from stoker.base.progress import ProgressBar
 
 
 def fetch(urls: Iterable[str], md5: str | None, file: Path) -> None:
     """Download `file` from the first address that gives the right content, unless it is there already."""
     pooch = require("pooch", "download")
-    require("tqdm", "download")
     if file.is_file() and md5 in (None, pooch.file_hash(file, "md5")):
         return
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -22,7 +22,8 @@ def fetch(urls: Iterable[str], md5: str | None, file: Path) -> None:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".download-") as scratch:
             partial = Path(scratch, file.name)
             try:
-                pooch.HTTPDownloader(progressbar=True, chunk_size=2**18)(url, partial, None)
+                with ProgressBar(f"Downloading {file.name}", unit="bytes") as bar:
+                    pooch.HTTPDownloader(progressbar=bar, chunk_size=2**18)(url, partial, None)
             except OSError as error:
                 failures.append(f"{url}: {error}")
                 continue
