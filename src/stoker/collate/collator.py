@@ -14,6 +14,10 @@ from stoker.interop.torch_data import collate_registered_with_torch
 #: A key, attribute or position at any depth, or a tuple of them that leads to one field from the top.
 Field = str | int | Path
 Join = Callable[[list[Any]], Any]
+#: Joins the values that the samples have at a path.
+JoinField = Callable[[Sequence[Any], Path], Any]
+#: Likewise, given the function that joins the fields inside them.
+JoinValues = Callable[[Sequence[Any], Path, JoinField], Any]
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 
@@ -29,6 +33,19 @@ class Collator:
         self._registered[kind] = join
         return self
 
+    def _collate(self, batch: Sequence[Any], join_values: JoinValues) -> tuple[Any, list[Path]]:
+        """The batch, and the paths of the fields met. `join_values` joins those of no registered type."""
+        if len(batch) == 0:
+            raise ValueError("There are no samples to collate.")
+        paths: list[Path] = []
+
+        def join(values: Sequence[Any], path: Path) -> Any:
+            paths.append(path)
+            registered = self._join_for(values)
+            return registered(list(values)) if registered else join_values(values, path, join)
+
+        return join(batch, ()), paths
+
     def _join_for(self, values: Sequence[Any]) -> Join | None:
         if self._registered:
             for kind in type(values[0]).__mro__:
@@ -37,18 +54,13 @@ class Collator:
         return None
 
 
-def check_not_empty(batch: Sequence[Any]) -> None:
-    if len(batch) == 0:
-        raise ValueError("There are no samples to collate.")
-
-
 def is_numeric(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biufc"
     return isinstance(value, (torch.Tensor, *NUMBERS))
 
 
-def descend(values: Sequence[Any], path: Path, join: Callable[[Sequence[Any], Path], Any]) -> Any:
+def descend(values: Sequence[Any], path: Path, join: JoinField) -> Any:
     """Join each field of containers or objects. Values that have no fields stay a list."""
     first = values[0]
     if is_container(first):
@@ -66,7 +78,7 @@ def descend(values: Sequence[Any], path: Path, join: Callable[[Sequence[Any], Pa
     return with_attributes(first, {name: join(each, (*path, name)) for name, each in fields.items()})
 
 
-def stack_or_descend(values: Sequence[Any], path: Path, join: Callable[[Sequence[Any], Path], Any]) -> Any:
+def stack_or_descend(values: Sequence[Any], path: Path, join: JoinField) -> Any:
     """As `default_collate`, but it enters objects, and leaves as a list what that would refuse."""
     if any(value is None for value in values):
         return list(values)

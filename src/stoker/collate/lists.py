@@ -6,8 +6,8 @@ from typing import Any
 from stoker.collate.collator import (
     Collator,
     Field,
+    JoinField,
     check_fields,
-    check_not_empty,
     closest,
     descend,
     stack_or_descend,
@@ -27,19 +27,13 @@ class Lists(Collator):
         self.fields = fields
 
     def __call__(self, batch: Sequence[Any]) -> Any:
-        check_not_empty(batch)
-        paths: list[Path] = []
-
-        def join(values: Sequence[Any], path: Path) -> Any:
-            paths.append(path)
-            if registered := self._join_for(values):
-                return registered(list(values))
-            if self.fields and closest(self.fields, path) is None:
-                return stack_or_descend(values, path, join)
-            if path or any(value is None for value in values):
-                return list(values)
-            return descend(values, path, join)
-
-        joined = join(batch, ())
+        joined, paths = self._collate(batch, self._join_values)
         check_fields(self.fields, paths, "Lists")
         return joined
+
+    def _join_values(self, values: Sequence[Any], path: Path, join: JoinField) -> Any:
+        if self.fields and closest(self.fields, path) is None:
+            return stack_or_descend(values, path, join)
+        if path or any(value is None for value in values):
+            return list(values)
+        return descend(values, path, join)

@@ -14,8 +14,8 @@ from stoker.collate.collator import (
     NUMBERS,
     Collator,
     Field,
+    JoinField,
     check_fields,
-    check_not_empty,
     closest,
     stack_or_descend,
 )
@@ -121,13 +121,7 @@ class Pad(Collator):
                 _Rule(**{name: setting})
 
     def __call__(self, batch: Sequence[Any]) -> Any:
-        check_not_empty(batch)
-        paths: list[Path] = []
-
-        def join(values: Sequence[Any], path: Path) -> Any:
-            paths.append(path)
-            if registered := self._join_for(values):
-                return registered(list(values))
+        def join_values(values: Sequence[Any], path: Path, join: JoinField) -> Any:
             if _are_sequences(values, path):
                 return _pad(values, path, self._rule_for(path), batch[0])
             if path and isinstance(values[0], list):
@@ -139,7 +133,7 @@ class Pad(Collator):
                 )
             return stack_or_descend(values, path, join)
 
-        joined = join(batch, ())
+        joined, paths = self._collate(batch, join_values)
         for name, settings in self._by_field.items():
             check_fields(settings, paths, f"Pad's {name}")
         return joined

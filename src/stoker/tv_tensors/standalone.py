@@ -60,7 +60,7 @@ class TVTensor(torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.detach().clone().requires_grad_(self.requires_grad)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         details = "".join(f", {name}={value}" for name, value in vars(self).items())
         return f"{super().__repr__()[:-1]}{details})"  # type: ignore[no-untyped-call]
 
