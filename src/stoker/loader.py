@@ -5,6 +5,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import torch
@@ -35,6 +36,24 @@ _OUR_COLLATE: dict[Any, Any] = {
 }
 
 
+@dataclass(frozen=True)
+class _Fixed:
+    """Arguments whose attributes are only for reading: subclasses written for torch use these names too."""
+
+    executor: ExecutorName
+    distributed: Distributed
+    process_group: "torch.distributed.ProcessGroup | None"
+    device: torch.device | None
+
+
+class _Errors:
+    """The samples that were skipped or replaced in the newest epoch."""
+
+    # Not a property, which would keep a subclass from having an attribute of this name.
+    def __get__(self, loader: "DataLoader[Any] | None", _: type | None = None) -> list[SampleError]:
+        return [] if loader is None else loader._tally.errors
+
+
 class DataLoader(torch.utils.data.DataLoader[T_co]):
     """Batches of a dataset. Takes every argument of `torch.utils.data.DataLoader`, and these:
 
@@ -49,8 +68,16 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         process_group: The ranks to shard over. By default all.
         device: Batches arrive on this device, copied while the one before is in use.
 
-    `num_workers` may also be "auto".
+    `num_workers` may also be "auto". Setting `seed`, `executor`, `distributed`, `process_group` or `device`
+    later has no effect.
     """
+
+    seed: int | None
+    executor: ExecutorName
+    distributed: Distributed
+    process_group: "torch.distributed.ProcessGroup | None"
+    device: torch.device | None
+    errors = _Errors()
 
     def __init__(
         self,
@@ -82,15 +109,20 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         process_group: "torch.distributed.ProcessGroup | None" = None,
         device: torch.device | str | int | None = None,
     ) -> None:
-        self.executor = _one_of("executor", executor, get_args(ExecutorName))
+        self._fixed = _Fixed(
+            _one_of("executor", executor, get_args(ExecutorName)),
+            _one_of("distributed", distributed, (False, True, "exact")),
+            process_group,
+            None if device is None else torch.device(device),
+        )
         self.on_error = _one_of("on_error", on_error, get_args(OnError))
-        self.distributed = _one_of("distributed", distributed, (False, True, "exact"))
         self.max_errors = _count("max_errors", max_errors)
         self.max_restarts = _count("max_restarts", max_restarts)
-        self.fuse, self.process_group = fuse, process_group
-        self.device = None if device is None else torch.device(device)
+        self.fuse = fuse
         self._progress = Progress(None if seed is None else _integer("seed", seed))
-        vars(self)["seed"] = self.seed  # Lightning rebuilds a loader from `vars`, and sees no property.
+        for name, value in (vars(self._fixed) | {"seed": self._progress.seed}).items():
+            if not hasattr(self, name):
+                vars(self)[name] = value  # Lightning rebuilds a loader from `vars`.
         self._start_afresh()
         if process_group is not None and not distributed:
             raise ValueError("process_group names the ranks to shard over, so it needs distributed=True.")
@@ -138,8 +170,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             # It is read but never run. Lightning takes any type but torch's for one of the user's.
             batches = torch.utils.data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
             attributes["batch_sampler"] = batches
-        if self.distributed and not isinstance(self.sampler, torch.utils.data.DistributedSampler):
-            attributes["sampler"] = RankSampler(self.sampler, self.process_group, self._progress.set_epoch)
+        if self._fixed.distributed and not isinstance(self.sampler, torch.utils.data.DistributedSampler):
+            attributes["sampler"] = RankSampler(
+                self.sampler, self._fixed.process_group, self._progress.set_epoch
+            )
 
     def _choose_num_workers(self) -> None:
         job = self._job()
@@ -158,6 +192,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self._warned: set[str] = set()
 
     def __iter__(self) -> EpochIterator:  # type: ignore[override]
+        return self._get_iterator()
+
+    def _get_iterator(self) -> EpochIterator:  # type: ignore[override]
+        """Subclasses call this by torch's name, and would get torch's iterator."""
         # torch too finds these out only now, and raises this type.
         if self.timeout and not self.num_workers:
             raise AssertionError("timeout needs num_workers > 0: nothing can interrupt inline loading.")
@@ -165,7 +203,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             raise AssertionError("prefetch_factor must be at least 1.")
         self._tally = Tally()
         course, pin_memory = self._course(), self._can_pin()
-        pinned = pin_memory or (self.device is not None and self.device.type == "cuda")
+        pinned = pin_memory or (self._fixed.device is not None and self._fixed.device.type == "cuda")
         persistent = self.persistent_workers and self.num_workers > 0
         staffing = Staffing(
             self._home(course.job), self.num_workers, self.multiprocessing_context, pinned, persistent
@@ -175,18 +213,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return EpochIterator(epoch, self.__len__)
 
     def __len__(self) -> int:
-        if self._is_stream or not self.distributed:
+        if self._is_stream or not self._fixed.distributed:
             return super().__len__()
         return self._batching().length()
-
-    @property
-    def seed(self) -> int | None:
-        return self._progress.seed
-
-    @property
-    def errors(self) -> list[SampleError]:
-        """The samples that were skipped or replaced in the newest epoch."""
-        return self._tally.errors
 
     def set_epoch(self, epoch: int) -> None:
         """Set the number of the next epoch, which otherwise counts up from 0."""
@@ -198,7 +227,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def load_state_dict(self, state_dict: State) -> None:
         """Make the next iterator continue where the checkpoint was taken."""
+        seed = self._progress.seed
         self._progress.load(state_dict, self._course())
+        if self._progress.seed != seed:
+            vars(self)["seed"] = self._progress.seed
         if self._is_stream:
             self._crew.close()  # Persistent workers may keep a position in their copy of the dataset.
 
@@ -226,7 +258,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         state = {name: value for name, value in vars(self).items() if name not in ("_crew", "_tally")}
         state["_progress"] = progress = copy.copy(self._progress)
         if isinstance(self.sampler, RankSampler):
-            state["sampler"] = RankSampler(self.sampler.source, self.process_group, progress.set_epoch)
+            state["sampler"] = RankSampler(self.sampler.source, self._fixed.process_group, progress.set_epoch)
         return state
 
     def __setstate__(self, state: State) -> None:
@@ -241,7 +273,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return isinstance(self.dataset, torch.utils.data.IterableDataset)
 
     def _job(self) -> Job:
-        ranks = Ranks.of(self.process_group)
+        ranks = Ranks.of(self._fixed.process_group)
         return Job(
             dataset=self.dataset,
             collate_fn=self.collate_fn,
@@ -254,41 +286,45 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             path_of=path_of,
             on_error=self.on_error,
             max_errors=self.max_errors,
-            refill=self.on_error == "skip" and self.distributed is True,
-            defer_scaling=self.device is not None and self.device.type != "cpu",
+            refill=self.on_error == "skip" and self._fixed.distributed is True,
+            defer_scaling=self._fixed.device is not None and self._fixed.device.type != "cpu",
             rank=ranks.rank,
             world_size=ranks.size,
-            distributed=bool(self.distributed),
+            distributed=bool(self._fixed.distributed),
         )
 
     def _batching(self) -> Batching:
         sampler = self.sampler.source if isinstance(self.sampler, RankSampler) else self.sampler
-        return Batching.of(sampler, self.batch_sampler, self.distributed, self.process_group)
+        return Batching.of(sampler, self.batch_sampler, self._fixed.distributed, self._fixed.process_group)
 
     def _course(self) -> Course:
-        return Course(self._job(), None if self._is_stream else self._batching(), bool(self.distributed))
+        return Course(
+            self._job(), None if self._is_stream else self._batching(), bool(self._fixed.distributed)
+        )
 
     def _home(self, job: Job) -> Home:
         if not self.num_workers:
             return "inline"
-        if self.executor != "auto":
-            return self.executor
+        if self._fixed.executor != "auto":
+            return self._fixed.executor
         wants_processes = self.worker_init_fn or self.timeout or self.multiprocessing_context
         return "processes" if wants_processes or fusion_of(job).batch is None else "threads"
 
     def _delivery(self, pin_memory: bool) -> Delivery:
-        ranks = Ranks.of(self.process_group)
-        copies_ahead = self.device is not None and self.device.type == "cuda"
+        ranks = Ranks.of(self._fixed.process_group)
+        copies_ahead = self._fixed.device is not None and self._fixed.device.type == "cuda"
         return Delivery(
             window=(self.prefetch_factor or 2) * self.num_workers or int(copies_ahead),
             # One rank's checkpoint can stand for all only if they deliver in one order.
-            in_order=self.in_order or not self.num_workers or bool(self.distributed),
+            in_order=self.in_order or not self.num_workers or bool(self._fixed.distributed),
             timeout=self.timeout,
             max_restarts=self.max_restarts,
             generator=self.generator,
             pin_memory=pin_memory,
-            transfer=None if self.device is None else Transfer(self.device),
-            lockstep=ranks if self._is_stream and self.distributed is True and ranks.size > 1 else None,
+            transfer=None if self._fixed.device is None else Transfer(self._fixed.device),
+            lockstep=ranks
+            if self._is_stream and self._fixed.distributed is True and ranks.size > 1
+            else None,
             warned=self._warned,
         )
 
@@ -298,7 +334,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
         if accelerator is None or accelerator.type == "mps":
             warnings.warn(
-                "pin_memory=True has no effect: no accelerator here uses pinned memory.", stacklevel=3
+                "pin_memory=True has no effect: no accelerator here uses pinned memory.", stacklevel=4
             )
             return False
         return True

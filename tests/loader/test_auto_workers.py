@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 
 import pytest
@@ -12,7 +13,7 @@ from stoker.engine import autotune
 def machine(tmp_path, monkeypatch):
     """Gives the usable CPUs of a 16-CPU machine with these control-group files."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE"):
+    for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK"):
         monkeypatch.delenv(name, raising=False)
 
     def usable(membership="0::/", files=()):
@@ -43,6 +44,18 @@ def test_the_tightest_container_limit_counts(machine, membership, files, cpus):
 def test_local_ranks_share_the_cpus(machine, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert machine() == 4
+
+
+def test_cpus_that_slurm_has_shared_out_are_not_divided_again(machine, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS_PER_NODE", "8")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "12")
+    assert machine() == 12
+
+
+def test_a_daemon_process_stays_inline(eight_cpus, monkeypatch):
+    eight_cpus(1.0)
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+    assert stoker.DataLoader(Noisy(100), num_workers="auto").num_workers == 0
 
 
 @pytest.fixture

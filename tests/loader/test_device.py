@@ -51,6 +51,36 @@ def test_tensors_in_any_nesting_arrive_on_the_device(home, target):
     assert batch["boxes"][0].canvas_size == (4, 4)
 
 
+def test_pinning_uses_a_mappings_own_method_and_copes_with_expanded_tensors(monkeypatch):
+    class Own(dict):
+        def pin_memory(self):
+            return "pinned"
+
+    def pin_memory(tensor):  # As torch does it.
+        return torch.empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
+    own, mask = device.pin([Own(), torch.ones(2).expand(2, 2)])
+    assert (own, mask.tolist()) == ("pinned", [[1, 1], [1, 1]])
+
+
+@pytest.mark.parametrize("target", DEVICES)
+def test_sparse_tensors_and_odd_containers_arrive(target):
+    class Dotted(dict):
+        __getattr__ = dict.__getitem__
+
+        def __copy__(self):
+            return Dotted(self)
+
+    class InPlace:
+        def to(self, target):
+            self.target = target
+
+    batch = [torch.eye(2).to_sparse(), Dotted(x=torch.ones(1)), InPlace()]
+    ((sparse, dotted, own),) = stoker.DataLoader([0], collate_fn=lambda _: batch, device=target)
+    assert {sparse.device.type, dotted.x.device.type, own.target.type} == {target}
+
+
 @pytest.mark.parametrize("home", HOMES)
 def test_images_cross_as_uint8_and_come_out_the_same(photos, home, monkeypatch):
     """The device here is the CPU under another name, so that the values can be compared."""

@@ -30,9 +30,10 @@ class _Mapping:
         self._unmap(*self._span)
 
 
-def map_file(fd: int, size: int) -> npt.NDArray[np.uint8]:
+def map_file(fd: int, size: int, private: bool = False) -> npt.NDArray[np.uint8]:
     """Map a file for reading and writing. The descriptor may be closed afterwards."""
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
+    sharing = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED
+    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, sharing, fd, 0)
     if address == -1:
         raise MemoryError(f"Out of memory: cannot map {size:,} bytes ({os.strerror(ctypes.get_errno())}).")
     return np.asarray(_Mapping(address, size))

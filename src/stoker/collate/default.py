@@ -27,8 +27,8 @@ def default_convert(data: Any) -> Any:
 
 
 def _convert(value: Any) -> Any:
-    is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
-    if isinstance(value, np.memmap) or (is_numpy and value.dtype.kind not in _NOT_NUMBERS):
+    is_numpy = type(value) in (np.ndarray, np.memmap, np.matrix) or isinstance(value, np.generic)
+    if is_numpy and value.dtype.kind not in _NOT_NUMBERS:
         return torch.as_tensor(value)
     return value
 
@@ -114,8 +114,9 @@ def _stack_numbers(values: Sequence[Any], path: Path) -> torch.Tensor:
             return torch.from_numpy(np.fromiter(values, kind, len(values)))
     except (TypeError, ValueError, OverflowError):
         pass  # Such as an enum, or an integer too large: torch's rules and errors apply.
+    is_python_float = issubclass(kind, float) and not issubclass(kind, np.number)
     try:
-        return torch.tensor(values, dtype=torch.float64 if kind is float else None)
+        return torch.tensor(values, dtype=torch.float64 if is_python_float else None)
     except (TypeError, ValueError, RuntimeError) as error:
         odd = next((place for place, value in enumerate(values) if not isinstance(value, _NUMBERS)), None)
         cause = error if odd is None else _unsupported(values, odd, path)

@@ -16,11 +16,13 @@ _MOST_OBJECTS = 1000
 
 def parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The attributes or first items of an object, each with the expression that reaches it."""
-    if isinstance(value, list | tuple):
-        yield from ((f"{name}[{place}]", item) for place, item in enumerate(value[:_MOST_ITEMS]))
-    elif isinstance(value, dict):
-        yield from ((f"{name}[{key!r}]", item) for key, item in itertools.islice(value.items(), _MOST_ITEMS))
-    elif type(value).__dictoffset__ and not isinstance(value, type | types.ModuleType):
+    # By the built-in types' own methods: a dataset may be a list whose `__getitem__` loads a sample.
+    kind = type(value)
+    if issubclass(kind, list | tuple | dict):
+        builtin: Any = next(base for base in (list, tuple, dict) if issubclass(kind, base))
+        items = builtin.items(value) if builtin is dict else enumerate(builtin.__iter__(value))
+        yield from ((f"{name}[{key!r}]", item) for key, item in itertools.islice(items, _MOST_ITEMS))
+    if kind.__dictoffset__ and not issubclass(kind, type | types.ModuleType):
         yield from ((f"{name}.{key}", item) for key, item in list(vars(value).items()))
 
 
@@ -29,10 +31,10 @@ def owned_generators(name: str, owner: Any) -> dict[str, Any]:
     found, seen, queue = {}, {id(owner)}, deque([(name, owner)])
     while queue and len(seen) < _MOST_OBJECTS:
         for path, value in parts(*queue.popleft()):
-            if id(value) in seen or isinstance(value, str | int | float | random.SystemRandom):
+            if id(value) in seen or issubclass(type(value), str | int | float | random.SystemRandom):
                 continue
             seen.add(id(value))
-            if isinstance(value, GENERATOR_TYPES):
+            if issubclass(type(value), GENERATOR_TYPES):
                 found[path] = value
             else:
                 queue.append((path, value))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import multiprocessing
 import os
 import time
 from collections.abc import Sequence
@@ -43,6 +44,8 @@ def usable_cpus(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/p
     """This rank's share of the CPUs that affinity and the container allow."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "")
+    if "LOCAL_WORLD_SIZE" not in os.environ and (own := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
+        allowed, ranks = min(allowed, int(own)), ""  # Slurm has shared them out already.
     local_ranks = int(ranks) if ranks.isdigit() else 1
     return max(int(min(allowed, _quota(root, membership))) // max(local_ranks, 1), 1)
 
@@ -50,7 +53,8 @@ def usable_cpus(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/p
 def choose_num_workers(job: Job, fused: bool, persistent: bool, context: Any) -> int:
     cpus = usable_cpus()
     workers = min(cpus - (cpus > 4), _MOST_WORKERS)  # Where there are enough, the trainer gets one.
-    if cpus == 1:
+    # A daemon, such as a worker of a pool, may start no process.
+    if cpus == 1 or (multiprocessing.current_process().daemon and not fused):
         return 0
     if isinstance(job.dataset, torch.utils.data.IterableDataset):
         # Trying a stream would use it up, and one that does not split itself would be doubled.

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ _MOST_BUFFERS_A_TASK = 16
 # A free buffer is given back to the system once this many tasks have done without it.
 _IDLE_TASKS = 8
 _ALIGNMENT = 64
+# The oldest buffer that fits is lent, so that spare ones become idle.
+_KEY = operator.attrgetter("key")
 
 
 def aligned(size: int) -> int:
@@ -60,6 +63,8 @@ class BufferPool:
         self._shared = shared
         self._smallest = SMALLEST_SHARED if shared else _SMALLEST_PRIVATE
         self._buffers: dict[int, Buffer] = {}
+        #: Those that nobody holds. A user may keep thousands, which no search should pass over.
+        self._free: dict[int, Buffer] = {}
         self._keys = itertools.count()
         self._task = 0
         #: The keys of buffers that a holder has let go of.
@@ -75,22 +80,23 @@ class BufferPool:
         self.lent = []
         self._collect()
         cutoff = self._task - _IDLE_TASKS
-        idle = [key for key, held in self._buffers.items() if not held.holders and held.last_task < cutoff]
+        idle = [key for key, held in self._free.items() if held.last_task < cutoff]
         for key in idle:
-            del self._buffers[key]
+            del self._buffers[key], self._free[key]
         return idle
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size < self._smallest or len(self.lent) >= _MOST_BUFFERS_A_TASK:
             return allocate_plainly(shape, dtype)
-        return torch.frombuffer(self.lend(size), dtype=dtype).view(tuple(shape))
+        # Detached, or autograd would treat the batch as a view, which may do less than a tensor.
+        return torch.frombuffer(self.lend(size), dtype=dtype).view(tuple(shape)).detach()
 
     def lend(self, size: int) -> Bytes:
         self._collect()
-        free = (held for held in self._buffers.values() if not held.holders)
-        fitting = (held for held in free if size <= len(held.memory) <= 4 * size)
-        buffer = next(fitting, None) or self._add(size)
+        fitting = (held for held in self._free.values() if size <= len(held.memory) <= 4 * size)
+        buffer = min(fitting, key=_KEY, default=None) or self._add(size)
+        self._free.pop(buffer.key, None)
         buffer.holders += 1
         self.lent.append(buffer)
         return np.asarray(Lease(buffer.memory[:size], buffer.key, self.returned))
@@ -100,6 +106,8 @@ class BufferPool:
             buffer = self._buffers[self.returned.popleft()]
             buffer.holders -= 1
             buffer.last_task = self._task
+            if not buffer.holders:
+                self._free[buffer.key] = buffer
 
     def _add(self, size: int) -> Buffer:
         size += size // 4  # Room for ragged batches to grow. Pages that stay untouched cost nothing.

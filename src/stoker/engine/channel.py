@@ -1,5 +1,6 @@
 """Messages and descriptors over one socket a worker, so that a killed worker can block no other."""
 
+import contextlib
 import errno
 import os
 import socket
@@ -86,6 +87,8 @@ class Channel:
         return messages
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):  # Closing alone tells nothing while a thread waits on the socket.
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()
         while self.descriptors:
             os.close(self.descriptors.popleft())

@@ -20,7 +20,7 @@ from stoker.collate.default import stack_tensors
 from stoker.engine import wire
 from stoker.engine.buffers import Buffer, BufferPool
 from stoker.engine.channel import Channel
-from stoker.engine.errors import Portable, located, name_batch, unexpected_exit
+from stoker.engine.errors import Portable, is_out_of_memory, located, name_batch, unexpected_exit
 from stoker.engine.fetch import listed
 from stoker.engine.seeding import seed_as_torch_worker
 from stoker.engine.task import HANDING_OVER, IDLE, PLACE, Job, Result, Task
@@ -54,11 +54,13 @@ def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_
     channel, pool, status = Channel(end), BufferPool(shared=True), status_words(memory)
     worker = Worker(job, "processes", pool.allocate, status)
     worker.start(number, base_seed + number)
-    while not channel.ended and not _hung_up(end, 0):
+    while not channel.ended:
         messages = [pickle.loads(message) for message in channel.receive()]
         for _, returned in messages:
             pool.returned += returned
         for task, _ in messages:
+            if _hung_up(end, 0):
+                return
             _answer(task, worker, job, pool, channel, status)
 
 
@@ -75,7 +77,9 @@ def _answer(
     try:
         parcel, fresh = _pack(result, task, pool)
     except Exception as error:
-        where = f"While sending {_unsendable(task, job, pool)} to the trainer. It must be picklable."
+        where = "While sending a batch to the trainer."
+        if not (is_out_of_memory(error) or isinstance(error, OSError)):
+            where = f"While sending {_unsendable(task, job)} to the trainer. It must be picklable."
         parcel, fresh = _pack(Result(task.run, task.number, error=located(error, where)), task, pool)
     message = (task.run, task.number, time.perf_counter() - started, freed, tuple(parcel))
     memories = [buffer.shared for buffer in fresh if buffer.shared]
@@ -99,7 +103,7 @@ def _pack(result: Result, task: Task, pool: BufferPool) -> tuple[wire.Parcel, li
     return wire.pack(result, pool)
 
 
-def _unsendable(task: Task, job: Job, pool: BufferPool) -> str:
+def _unsendable(task: Task, job: Job) -> str:
     if task.stream is not None:
         return f"batch {task.stream.step} of the stream in worker {task.worker}"
     for index in listed(task.indices):
@@ -115,7 +119,8 @@ def _unsendable(task: Task, job: Job, pool: BufferPool) -> str:
 
 
 def _leave_signals_to_the_trainer(memory: SharedMemory) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group. The trainer closes us.
+    # Ctrl-C reaches the whole group, and the trainer closes us. Programs that we start would inherit SIG_IGN.
+    signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A forked worker must not run the trainer's handler.
     signal.set_wakeup_fd(-1)
     faulthandler.disable()  # The trainer reports a crash.

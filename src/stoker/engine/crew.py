@@ -70,9 +70,6 @@ class Crew:
             return ThreadExecutor(job, base_seed, staffing.pinned)
         return ProcessExecutor(job, base_seed, staffing.context or torch.multiprocessing.get_context())
 
-    def employs(self, executor: Executor) -> bool:
-        return executor in self._busy
-
     def dismiss(self, executor: Executor, sound: bool) -> None:
         staffing = self._busy.pop(executor, None)
         if staffing is None or self._pid != os.getpid():

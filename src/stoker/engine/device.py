@@ -1,5 +1,6 @@
 """The last leg of a batch: into pinned memory, and on to a device while the one before is in use."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +18,11 @@ def _walk(value: Any, visit: Callable[[Any], Any], method: str, above: tuple[int
         return value
     if isinstance(value, torch.Tensor | Unscaled):
         return visit(value)
-    if hasattr(value, method) and not isinstance(value, Mapping):
+    # A mapping may give its keys as attributes. Its tensors can be seen, so its own `to` is not needed.
+    if isinstance(value, Mapping):
+        if method == "pin_memory" and hasattr(type(value), method):
+            return visit(value)
+    elif hasattr(value, method):
         return visit(value)
     old = fields_of(value)
     new = {key: _walk(item, visit, method, (*above, id(value))) for key, item in old.items()}
@@ -26,8 +31,24 @@ def _walk(value: Any, visit: Callable[[Any], Any], method: str, above: tuple[int
     return tuple(new.values()) if type(value) is tuple else with_fields(value, new)
 
 
+def _pinned(value: Any) -> Any:
+    # Pinning keeps the strides, and cannot write into those of an expanded tensor.
+    return (value.contiguous() if _is_dense(value) and 0 in value.stride() else value).pin_memory()
+
+
 def pin(batch: Any) -> Any:
-    return _walk(batch, lambda value: value.pin_memory(), "pin_memory")
+    return _walk(batch, _pinned, "pin_memory")
+
+
+def _is_dense(value: Any) -> bool:
+    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return is_strided and not (value.is_nested or value.is_quantized)
+
+
+@functools.cache
+def _copy_stream(index: int) -> Any:
+    """One for each GPU: memory that was allocated on a stream is reused on no other."""
+    return torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
 
 
 class Transfer:
@@ -37,7 +58,7 @@ class Transfer:
         self._device = device
         self._stream: Any = None
         if device.type == "cuda":
-            self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+            self._stream = _copy_stream(torch.cuda.current_device() if device.index is None else device.index)
             self._device = self._stream.device
 
     def start(self, batch: Any) -> tuple[Any, Any]:
@@ -49,12 +70,14 @@ class Transfer:
     def _send(self, value: Any) -> Any:
         if isinstance(value, Unscaled):
             return value.scale(self._send(value.pixels))
-        if not isinstance(value, torch.Tensor):
+        if not _is_dense(value):
             return value
-        if self._stream is None or not value.is_cpu:
+        if self._stream is None:
             return value.to(self._device)
+        if not value.is_cpu:
+            return value  # The trainer's stream may still be computing it.
         # From pinned memory only: our own buffers are recycled without regard to copies in flight.
-        return value.pin_memory().to(self._device, non_blocking=True)
+        return _pinned(value).to(self._device, non_blocking=True)
 
     def finish(self, started: tuple[Any, Any]) -> Any:
         batch, copied = started
@@ -63,10 +86,12 @@ class Transfer:
             trainers.wait_event(copied)
 
         def arrive(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                # We cannot see its tensors, so it moves on the trainer's stream.
-                return value.to(self._device)
+            if not _is_dense(value):
+                # `record_stream` cannot reach its memory, so it moves on the trainer's stream.
+                moved = value.to(self._device)
+                return value if moved is None else moved
             if trainers is not None:
+                value = value.to(self._device)
                 # Or its memory would go to the next copy while still being read.
                 value.record_stream(trainers)
             return value

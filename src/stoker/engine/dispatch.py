@@ -1,5 +1,6 @@
 """Keeping workers supplied with a cursor's tasks, and waiting for their results."""
 
+import threading
 import time
 import warnings
 
@@ -15,6 +16,12 @@ STALL_SECONDS = 30.0
 _POLL_SECONDS = 1.0
 
 
+def stopped() -> BaseException:
+    if threading.current_thread().daemon and not threading.main_thread().is_alive():
+        return SystemExit()  # The program is over, and this ends a prefetching thread without a traceback.
+    return RuntimeError("This iterator's workers were stopped before its end. Start another.")
+
+
 class Dispatch:
     def __init__(
         self, job: Job, cursor: Cursor, executor: Executor, recovery: Recovery, in_order: bool, timeout: float
@@ -27,11 +34,20 @@ class Dispatch:
         self._warned_of_stall = False
         #: Whether the latest wait ended in a timeout, so that a worker may be stuck.
         self.timed_out = False
+        #: Set once a task, a result or a worker has been lost, so that waiting might never end.
+        self.broken = False
 
     def fill(self, window: int) -> None:
         while len(self.tasks) < window and (task := self.cursor.issue(self._load())) is not None:
-            self.tasks[task.number] = task
+            self._submit(task)
+
+    def _submit(self, task: Task) -> None:
+        self.tasks[task.number] = task
+        try:
             self.executor.submit(task)
+        except Exception:
+            self.broken = True
+            raise
 
     def _load(self) -> list[int] | None:
         if self._in_order:
@@ -65,12 +81,16 @@ class Dispatch:
         return self.tasks.pop(result.number), result
 
     def _collect(self, seconds: float) -> bool:
-        events = self.executor.poll(seconds)
-        for event in events:
-            if isinstance(event, Death):
-                self._replace(event)
-            elif event.run == self.cursor.run and event.number in self.tasks:
-                self._ready[event.number] = event
+        try:
+            events = self.executor.poll(seconds)
+            for event in events:
+                if isinstance(event, Death):
+                    self._replace(event)
+                elif event.run == self.cursor.run and event.number in self.tasks:
+                    self._ready[event.number] = event
+        except Exception:
+            self.broken = True
+            raise
         return bool(events)
 
     def _replace(self, death: Death) -> None:
@@ -79,10 +99,11 @@ class Dispatch:
         lost = [task for task in theirs if task.stream or task.number not in self._ready]
         for task in self._recovery.replace(death, lost, self.cursor, self.executor):
             self._ready.pop(task.number, None)
-            self.tasks[task.number] = task
-            self.executor.submit(task)
+            self._submit(task)
 
     def _check_wait(self, waited: float) -> None:
+        if self.executor.closed:
+            raise stopped()
         if self._timeout and waited >= self._timeout:
             workers = describe_workers(self._job, self.executor, self.tasks)
             self.timed_out = True

@@ -1,5 +1,6 @@
 """One pass over a loader, from the first task to the dismissal of the workers."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from stoker.base.meter import profiled
 from stoker.engine.crew import Crew, Staffing
 from stoker.engine.cursor import IndexCursor
 from stoker.engine.device import Transfer, pin
-from stoker.engine.dispatch import Dispatch
+from stoker.engine.dispatch import Dispatch, stopped
 from stoker.engine.lockstep import Lockstep
 from stoker.engine.progress import Course, Progress
 from stoker.engine.ranks import Ranks
@@ -85,6 +86,7 @@ class Epoch:
                 base_seed = derive_seed(base_seed, job.rank)
         cursor.worker_seed = cursor.worker_seed or base_seed
         executor = self._crew.hire(job, self._staffing, cursor.worker_seed)
+        self._has_workers = True
         in_order, timeout = self._delivery.in_order, self._delivery.timeout
         self._dispatch = Dispatch(job, cursor, executor, self._recovery, in_order, timeout)
         try:
@@ -109,7 +111,7 @@ class Epoch:
                     raise StopIteration
                 return self._hand_over(result)
         except BaseException as error:
-            if self._recovery.failed or not isinstance(error, Exception):
+            if self._dispatch.broken or not isinstance(error, Exception):
                 self.close(sound=False)  # An interrupt may have cut a message in two.
             raise
         finally:
@@ -146,10 +148,10 @@ class Epoch:
             cursor.deliver(*self._failed)
             self._failed = None
         while True:
-            if not self._crew.employs(dispatch.executor):
+            if not self._has_workers or dispatch.executor.closed:
                 if not dispatch.tasks and cursor.issue(None) is None:
                     return None
-                raise RuntimeError("This iterator's workers were stopped before its end. Start another.")
+                raise stopped()
             if not dispatch.tasks:
                 dispatch.fill(window or 1)
                 if not dispatch.tasks:
@@ -205,7 +207,9 @@ class Epoch:
 
     def close(self, sound: bool = True) -> None:
         self._sent = None
-        self._crew.dismiss(self._dispatch.executor, sound and not self._dispatch.timed_out)
+        if self._has_workers:  # Once dismissed, persistent ones may be working for another iterator.
+            self._has_workers = False
+            self._crew.dismiss(self._dispatch.executor, sound and not self._dispatch.timed_out)
         self._dispatch.forget_results()
 
 
@@ -214,11 +218,13 @@ class EpochIterator(Iterator[Any]):
 
     def __init__(self, epoch: Epoch, length: Callable[[], int]) -> None:
         self._epoch, self._length = epoch, length
+        self._turn = threading.RLock()  # Several threads may draw from one iterator.
 
     def __next__(self) -> Any:
-        epoch = self._epoch
+        epoch, turn = self._epoch, self._turn
         del self  # Or the traceback of an error would keep the iterator, and its workers, alive.
-        return epoch.next_batch()
+        with turn:
+            return epoch.next_batch()
 
     def __len__(self) -> int:
         return self._length()

@@ -1,10 +1,13 @@
 """The user's own exceptions: saying where they happened, and carrying them between processes."""
 
+import errno
 import pickle
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+
+import torch
 
 _MOST_LISTED = 16
 
@@ -27,6 +30,14 @@ def unexpected_exit(error: BaseException, worker: int) -> RuntimeError:
     return stop
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    # torch's CPU allocator has no type of error to itself.
+    from_torch = type(error) is RuntimeError and "DefaultCPUAllocator" in str(error)
+    return from_torch or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
 def located(error: BaseException, where: str) -> BaseException:
     """The same exception, saying where it happened. One that would end a `for` loop is changed."""
     if isinstance(error, StopIteration | StopAsyncIteration):
@@ -35,15 +46,24 @@ def located(error: BaseException, where: str) -> BaseException:
             RuntimeError(f"{error!r} was raised, which would have ended the epoch silently."),
         )
         error.__cause__ = cause
-    if isinstance(error, MemoryError):
+    if is_out_of_memory(error):
         where = f"Out of memory: try a smaller batch_size, num_workers or prefetch_factor. {where}"
     # A note would do, but logs print `str(error)`, which leaves notes out.
     is_message = len(error.args) <= 1 and all(isinstance(argument, str) for argument in error.args)
     if is_message and str(error) == "".join(error.args):
-        error.args = ("\n".join([*error.args, where]),)
-    if where not in str(error):
-        error.add_note(where)
-    return error
+        object.__setattr__(error, "args", ("\n".join([*error.args, where]),))
+    return error if where in str(error) else _with_note(error, where)
+
+
+def without_frames(error: BaseException) -> BaseException:
+    """For an error that is kept: its traceback becomes a note, or its frames would keep a batch alive."""
+    story: Any = traceback.TracebackException.from_exception(error)
+    story.__notes__ = None  # One exception may be raised again and again.
+    link: BaseException | None = error
+    while link is not None and link.__traceback__ is not None:
+        object.__setattr__(link, "__context__", None)
+        link = link.with_traceback(None).__cause__
+    return _with_note(error, "".join(story.format()).rstrip())
 
 
 class Portable:
@@ -51,8 +71,10 @@ class Portable:
 
     def __init__(self, error: BaseException, worker: int) -> None:
         self.error = error
-        lines = traceback.format_exception(error)
-        self.note = f"In DataLoader worker {worker}:\n{''.join(lines).rstrip()}"
+        self.note = f"In DataLoader worker {worker}."
+        if error.__traceback__ or error.__cause__:
+            lines = traceback.format_exception(error)
+            self.note = f"In DataLoader worker {worker}:\n{''.join(lines).rstrip()}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         error = self.error
@@ -75,7 +97,7 @@ def _survives(value: Any) -> bool:
 
 
 def _with_note(error: BaseException, note: str) -> BaseException:
-    error.add_note(note)
+    vars(error).setdefault("__notes__", []).append(note)  # `add_note` fails on a frozen dataclass.
     return error
 
 
@@ -96,7 +118,7 @@ def _rebuild(
         for kind in sorted(namesakes, key=lambda kind: id(kind) != address):
             with suppress(Exception):
                 error = kind.__new__(kind, *arguments)
-                error.args = arguments
+                object.__setattr__(error, "args", arguments)
                 vars(error).update(attributes)
                 str(error)
                 return _with_note(error, note)

@@ -13,6 +13,8 @@ from stoker.engine.worker import Worker
 
 
 class Executor(ABC):
+    closed = False
+
     @abstractmethod
     def submit(self, task: Task) -> None:
         """Queue a task with its worker, without waiting."""
@@ -64,4 +66,4 @@ class InlineExecutor(Executor):
         return ""
 
     def close(self) -> None:
-        self._tasks.clear()
+        self.closed = True

@@ -14,7 +14,7 @@ import torch.utils.data
 from stoker.base.fusion import Fusion
 from stoker.base.meter import SLOWEST_KEPT
 from stoker.containers import Subset
-from stoker.engine.errors import located, name_batch, name_sample
+from stoker.engine.errors import is_out_of_memory, located, name_batch, name_sample, without_frames
 from stoker.engine.task import PLACE, WHOLE_BATCH, Job, Result, SampleError, Task
 
 _UNIMPLEMENTED = torch.utils.data.Dataset.__getitem__
@@ -64,7 +64,7 @@ class Fetch:
             raise located(failure, f"While loading {name_batch(self.indices)}.")
         reseed()
         self._status[PLACE] = WHOLE_BATCH
-        return read_batch(self.indices) if self.indices else []
+        return read_batch(self.indices) if len(self.indices) else []
 
     def _read_each(self, read: Callable[[Any], Any]) -> list[Any]:
         status, killers = self._status, dict(self._task.killers)
@@ -97,11 +97,10 @@ class Fetch:
         return f"While loading {name_sample(index, self._file(index))}."
 
     def _record(self, error: Exception, index: Any) -> None:
-        if self._job.on_error == "raise" or isinstance(error, MemoryError):
-            raise located(error, self._where(index))
-        self._result.failures.append(
-            SampleError(index, self._file(index), located(error, self._where(index)))
-        )
+        found = located(error, self._where(index))
+        if self._job.on_error == "raise" or is_out_of_memory(error):
+            raise found
+        self._result.failures.append(SampleError(index, self._file(index), without_frames(found)))
 
     def _mend(self, samples: list[Any], failed: list[int], read: Callable[[Any], Any]) -> list[Any]:
         loaded = list(zip(self.indices, samples, strict=True))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import select
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from stoker.engine.attributes import parts
 from stoker.engine.channel import Channel
 from stoker.engine.errors import located
 from stoker.engine.executor import Executor
+from stoker.engine.luggage import Hold, Luggage
 from stoker.engine.seeding import derive_seed
 from stoker.engine.task import PLACE, STARTING, Death, Job, Result, Task, Whereabouts
 from stoker.engine.wire import Mappings, Parcel
@@ -26,14 +28,15 @@ _DEEPEST_BLAME = 8
 class _Process:
     """One worker process, and what the trainer holds of it."""
 
-    def __init__(self, context: Any, job: Job, number: int, base_seed: int) -> None:
+    def __init__(self, context: Any, job: Job, hold: Hold, number: int, base_seed: int) -> None:
         self.memory = SharedMemory(child.STATUS_SIZE)
         self.status = child.status_words(self.memory)
         self.status[PLACE] = STARTING
         self.mappings = Mappings()
         self.channel, end = Channel.open()
+        sent = job if context.get_start_method() == "fork" else Luggage(job, hold)
         self.process = context.Process(
-            target=child.serve, args=(end, self.memory, job, number, base_seed), daemon=True
+            target=child.serve, args=(end, self.memory, sent, number, base_seed), daemon=True
         )
         try:
             self.process.start()
@@ -98,29 +101,37 @@ def _blame(job: Job, method: str) -> str:
 class ProcessExecutor(Executor):
     def __init__(self, job: Job, base_seed: int, context: Any) -> None:
         self._job, self._base_seed, self._context = job, base_seed, context
-        self._restarts = 0
+        self._restarts, self._hold = 0, Hold()
+        # Another thread may close us, as the main one does when it exits.
+        self._lock = threading.RLock()
         self._workers: dict[int, _Process] = {}
         self._dead: dict[int, Whereabouts] = {}
         try:
             for number in range(job.num_workers):
-                self._workers[number] = _Process(context, job, number, base_seed)
+                self._workers[number] = _Process(context, job, self._hold, number, base_seed)
         except BaseException:
             self.close()
             raise
 
     def submit(self, task: Task) -> None:
-        worker = self._workers[task.worker]
-        returned = worker.mappings.returned
-        worker.channel.send(pickle.dumps((task, [returned.popleft() for _ in range(len(returned))])))
+        with self._lock:
+            if not self.closed:
+                worker = self._workers[task.worker]
+                returned = worker.mappings.returned
+                worker.channel.send(pickle.dumps((task, [returned.popleft() for _ in range(len(returned))])))
 
     def poll(self, timeout: float) -> Sequence[Result | Death]:
         watch = select.poll()
-        for worker in self._workers.values():
-            watch.register(
-                worker.channel.socket, select.POLLIN | (select.POLLOUT if worker.channel.unsent else 0)
-            )
-            watch.register(worker.process.sentinel, select.POLLIN)
+        with self._lock:
+            for worker in self._workers.values():
+                writing = select.POLLOUT if worker.channel.unsent else 0
+                watch.register(worker.channel.socket, select.POLLIN | writing)
+                watch.register(worker.process.sentinel, select.POLLIN)
         ready = dict(watch.poll(timeout * 1000))
+        with self._lock:
+            return self._events(ready)
+
+    def _events(self, ready: dict[int, int]) -> list[Result | Death]:
         events: list[Result | Death] = []
         for number, worker in list(self._workers.items()):
             if worker.channel.socket.fileno() in ready:
@@ -157,10 +168,13 @@ class ProcessExecutor(Executor):
         self._restarts += 1
         # With its first seed, the new worker would draw again what the old one drew.
         seed = derive_seed(self._base_seed, self._restarts)
-        self._workers[worker] = _Process(self._context, self._job, worker, seed)
+        with self._lock:
+            if not self.closed:
+                self._workers[worker] = _Process(self._context, self._job, self._hold, worker, seed)
 
     def close(self) -> None:
-        workers, self._workers = self._workers.values(), {}
+        with self._lock:
+            workers, self._workers, self._hold, self.closed = self._workers.values(), {}, Hold(), True
         for worker in workers:
             worker.channel.close()
         deadline = time.monotonic() + _JOIN_SECONDS

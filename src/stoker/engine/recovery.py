@@ -19,12 +19,9 @@ class Recovery:
         #: For each task, the places in it where workers have died.
         self._deaths: defaultdict[int, list[int]] = defaultdict(list)
         self._unexplained = 0
-        #: Set while a worker is missing. It stays set if none could take its place.
-        self.failed = False
 
     def replace(self, death: Death, lost: list[Task], cursor: Cursor, executor: Executor) -> list[Task]:
         """Start a new worker, and give the tasks for it to run."""
-        self.failed = True
         at = executor.whereabouts(death.worker)
         fatal = task_at(at, {task.number: task for task in lost})
         ending = describe_exit(death.exit_code)
@@ -47,7 +44,6 @@ class Recovery:
         warnings.warn(f"{story} A new worker runs its tasks again.", RuntimeWarning, stacklevel=2)
         executor.restart(death.worker)
         self._tally.restarts += 1
-        self.failed = False
         return again
 
     def _learn(self, task: Task, place: int, ending: str) -> Task:

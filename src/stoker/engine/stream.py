@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from stoker.base.streams import StreamInfo, reading
-from stoker.engine.errors import located
+from stoker.engine.errors import is_out_of_memory, located, without_frames
 from stoker.engine.seeding import derive_seed
 from stoker.engine.stateful import is_stateful, open_at, state_of
 from stoker.engine.task import PLACE, Job, Result, SampleError, Task
@@ -16,7 +16,8 @@ from stoker.interop.hugging_face import for_one_pass
 _UNSPLIT = (
     "{name} never asks which worker it is in, so each of the {count} workers yields all of it and every "
     "sample comes {count} times. Wrap what its __iter__ loops over in stoker.shard(...), which splits it by "
-    "get_worker_info(), or use num_workers=0."
+    "get_worker_info(), or use num_workers=0. If it asks torch, as Hugging Face's and webdataset's streams "
+    "do, it needs executor='processes'."
 )
 
 
@@ -90,10 +91,10 @@ class Stream:
         return [] if self._job.drop_last and len(samples) < size else samples
 
     def _report(self, error: Exception, file: str | None) -> None:
-        gives_up = isinstance(error, MemoryError) or len(self._failures) > self._job.max_errors
+        gives_up = is_out_of_memory(error) or len(self._failures) > self._job.max_errors
         if self._job.on_error == "raise" or gives_up:
             raise error
-        self._failures.append(SampleError(None, file, error))
+        self._failures.append(SampleError(None, file, without_frames(error)))
 
     def _snapshot(self) -> bytes | None:
         if not (is_stateful(self._job.dataset) or is_stateful(self._iterator)):

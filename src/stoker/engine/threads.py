@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 import torch
 
 from stoker.engine.buffers import BufferPool
-from stoker.engine.errors import unexpected_exit
+from stoker.engine.errors import located, unexpected_exit
 from stoker.engine.executor import Executor, local_allocator
 from stoker.engine.task import STARTING, WHOLE_BATCH, Job, Result, Task, Whereabouts
 from stoker.engine.worker import Worker
@@ -24,17 +24,30 @@ _JOIN_SECONDS = 0.5
 _JOIN_FUSED_SECONDS = 5.0
 
 
+def _own(job: Job) -> Job:
+    """Each reader of a stream has its own position."""
+    if not isinstance(job.dataset, torch.utils.data.IterableDataset):
+        return job
+    try:
+        return dataclasses.replace(job, dataset=copy.copy(job.dataset))
+    except Exception as error:
+        located(error, "While copying the stream for a worker thread. executor='processes' needs no copy.")
+        raise
+
+
 class ThreadExecutor(Executor):
     def __init__(self, job: Job, base_seed: int, pinned: bool) -> None:
         workers = range(job.num_workers)
-        self._closed = False
         self._results: SimpleQueue[Result] = SimpleQueue()
         self._queues: list[SimpleQueue[Task | None]] = [SimpleQueue() for _ in workers]
         self._statuses = [[0, 0, STARTING] for _ in workers]
         device = torch.accelerator.current_device_index() if pinned else None
         self._threads = [
             threading.Thread(
-                target=self._serve, args=(job, n, base_seed + n, device), name=f"stoker-{n}", daemon=True
+                target=self._serve,
+                args=(_own(job), n, base_seed + n, device),
+                name=f"stoker-{n}",
+                daemon=True,
             )
             for n in workers
         ]
@@ -44,13 +57,11 @@ class ThreadExecutor(Executor):
     def _serve(self, job: Job, number: int, seed: int, device: int | None) -> None:
         if device is not None:
             torch.accelerator.set_device_index(device)  # Or pinning would open a context on device 0.
-        if isinstance(job.dataset, torch.utils.data.IterableDataset):
-            job = dataclasses.replace(job, dataset=copy.copy(job.dataset))  # Each has its own position.
         thread_worker.info = WorkerInfo(number, job.num_workers, seed, job.dataset, worker_method="thread")
         pool = BufferPool(shared=False)
         worker = Worker(job, "threads", local_allocator(pool, device is not None), self._statuses[number])
         started = False
-        while (task := self._queues[number].get()) is not None and not self._closed:
+        while (task := self._queues[number].get()) is not None and not self.closed:
             pool.next_task()
             try:
                 if not started:
@@ -77,7 +88,7 @@ class ThreadExecutor(Executor):
         return "".join(traceback.format_stack(frame)) if frame else ""
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for queue in self._queues:
             queue.put(None)
         started = time.monotonic()

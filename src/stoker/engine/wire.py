@@ -32,7 +32,7 @@ class Parcel(NamedTuple):
 def _tensor(data: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
     if dtype in NUMPY_DTYPES:
         return torch.from_numpy(np.ndarray(shape, NUMPY_DTYPES[dtype], data))
-    return torch.frombuffer(data, dtype=dtype).view(shape)
+    return torch.frombuffer(data, dtype=dtype).view(shape).detach()
 
 
 def _dressed(tensor: torch.Tensor, kind: type[Any], requires_grad: bool, attributes: dict[str, Any]) -> Any:
@@ -44,7 +44,9 @@ def _dressed(tensor: torch.Tensor, kind: type[Any], requires_grad: bool, attribu
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return NotImplemented
+            # A read-only array, such as one of a PIL image, would arrive read-only. From torch it does not.
+            read_only = type(value) is np.ndarray and not value.flags.writeable
+            return value.copy("K").__reduce_ex__(5) if read_only else NotImplemented
         kind = type(value)
         if kind is not torch.Tensor or value.requires_grad or vars(value):
             wraps_data = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
@@ -59,13 +61,15 @@ class _Pickler(pickle.Pickler):
             # Keeps a layout such as channels-last, and needs no copy for it.
             order = sorted(range(value.ndim), key=value.stride, reverse=True)
             return torch.permute, (value.permute(order).contiguous(), np.argsort(order).tolist())
-        raw = value if value.dtype in NUMPY_DTYPES else value.reshape(-1).view(torch.uint8)
+        raw = value
+        if value.dtype not in NUMPY_DTYPES:
+            raw = value.as_strided((value.numel(),), (1,)).view(torch.uint8)
         array: Any = raw.numpy(force=True)
         return _tensor, (pickle.PickleBuffer(array), value.dtype, tuple(value.shape))
 
 
-def pack(value: Any, pool: BufferPool) -> tuple[Parcel, list[Buffer]]:
-    """The worker's side. Also gives the fresh buffers, whose descriptors must be sent."""
+def split(value: Any, pickler: type[pickle.Pickler]) -> tuple[bytes, list[Bytes]]:
+    """Pickle a value, but for the large arrays in it."""
     large: list[Bytes] = []
 
     def stays_in_the_pickle(buffer: pickle.PickleBuffer) -> bool:
@@ -75,9 +79,15 @@ def pack(value: Any, pool: BufferPool) -> tuple[Parcel, list[Buffer]]:
         return raw.nbytes < SMALLEST_SHARED
 
     file = io.BytesIO()
-    _Pickler(file, protocol=5, buffer_callback=stays_in_the_pickle).dump(value)
-    pickled: bytes | None = file.getvalue()
-    if pickled and len(pickled) >= SMALLEST_SHARED:
+    pickler(file, protocol=5, buffer_callback=stays_in_the_pickle).dump(value)
+    return file.getvalue(), large
+
+
+def pack(value: Any, pool: BufferPool) -> tuple[Parcel, list[Buffer]]:
+    """The worker's side. Also gives the fresh buffers, whose descriptors must be sent."""
+    pickled: bytes | None
+    pickled, large = split(value, _Pickler)
+    if len(pickled) >= SMALLEST_SHARED:
         large.append(np.frombuffer(pickled, np.uint8))
         pickled = None
     if not large:
