@@ -98,8 +98,8 @@ def _add_pipeline(command: argparse.ArgumentParser) -> None:
         "--augment",
         choices=AUGMENTATIONS,
         default="crop",
-        help="crop: RandomResizedCrop and a flip (the default). jitter, trivial, rand: these and ColorJitter, "
-        "TrivialAugmentWide or RandAugment. none: Resize and CenterCrop",
+        help="crop: RandomResizedCrop and a flip (the default). jitter, trivial, rand: these and "
+        "ColorJitter, TrivialAugmentWide or RandAugment. none: Resize and CenterCrop",
     )
     _add_number(command, "--size", 224, 8, 2048, "the side of a sample in pixels")
     _add_number(command, "--seed", 0, 0, 2**63 - 1, "decides the choice of files and their augmentation")

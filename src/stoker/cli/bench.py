@@ -46,8 +46,7 @@ def run(options: Namespace) -> Outcome:
     skipped = damage_listing("Damaged, and left out:", damaged)
     if not sound:
         return Outcome(data, [f"No image in {folder.root} can be decoded.", *skipped], 1)
-    files = [file.path for file in sound]
-    decoded = sum(3 * math.prod(file.size) for file in sound)
+    files, decoded = list(sound), 3 * sum(sound.values())
     whole = decoded * len(folder.samples) // len(sound)
     paths = list(itertools.islice(itertools.cycle(files), count))
     work = Work(paths, options.batch_size, options.augment, options.size, 2 * decoded + 2**24)
@@ -97,7 +96,7 @@ def _race(entered: list[Setting], work: Work, rounds: int, torchvision: Any) -> 
 
 
 def recommend(rates: dict[Setting, float], decoded_bytes: int) -> dict[str, dict[str, Any]]:
-    """Arguments for the plainest of Stoker's settings that no other clearly beats."""
+    """The plainest of Stoker's settings that no other clearly beats, as arguments."""
     ours = {setting: rate for setting, rate in rates.items() if setting.library == "stoker"}
     good = [setting for setting, rate in ours.items() if rate * _WORTHWHILE >= max(ours.values())]
     chosen = min(good, key=lambda setting: (setting.cache, setting.num_workers, setting.variant != "auto"))
@@ -113,7 +112,7 @@ def recommend(rates: dict[Setting, float], decoded_bytes: int) -> dict[str, dict
 
 def _report(data: dict[str, Any]) -> list[str]:
     lines = [
-        f"{data['folder']}: {counted(data['samples'], 'sample')} a pass from {counted(data['files'], 'file')}, "
+        f"{data['folder']}: {data['samples']:,} samples a pass from {counted(data['files'], 'file')}, "
         f"{data['size']} x {data['size']}, batches of {data['batch_size']}, {counted(data['cpus'], 'CPU')}",
         "",
         f"  {'':<34}{'workers':>7}{'samples/s':>11}  range of {counted(data['rounds'], 'round')}",
@@ -136,7 +135,8 @@ def _report(data: dict[str, Any]) -> list[str]:
     return [
         *lines,
         "",
-        f"Without a cache, Stoker's best is {data['speedup']:.1f} times as fast as torch's best. Recommended:",
+        f"Without a cache, Stoker's best is {data['speedup']:.1f} times as fast as torch's best.",
+        "Recommended:",
         *([f"  dataset = stoker.datasets.ImageFolder(folder, transform{dataset})"] if dataset else []),
         f"  loader = stoker.DataLoader(dataset, batch_size={data['batch_size']}, shuffle=True{loader})",
         "The files were in the system's cache, and no model ran. In training, ask loader.stats().",

@@ -1,5 +1,6 @@
 """`stoker check`: is the data sound?"""
 
+import math
 from argparse import Namespace
 from typing import Any
 
@@ -90,10 +91,10 @@ def _balance(classes: dict[str, int]) -> list[str]:
     half = _MOST_CLASSES // 2
     shown = ranked if len(ranked) <= _MOST_CLASSES else ranked[:half] + ranked[-half:]
     width = max(len(shortened(name, 40)) for name, _ in shown)
-    lines = [
-        f"  {shortened(name, 40):<{width}}  {count:>{len(f'{most:,}')},}  {'#' * -(-count * _BAR_WIDTH // most)}".rstrip()
-        for name, count in shown
-    ]
+    lines, digits = [], len(f"{most:,}")
+    for name, count in shown:
+        bar = "#" * math.ceil(count * _BAR_WIDTH / most)
+        lines.append(f"  {shortened(name, 40):<{width}}  {count:>{digits},}  {bar}".rstrip())
     if len(shown) < len(ranked):
         lines.insert(half, f"  ... and {len(ranked) - len(shown):,} between")
     if empty := [name for name, count in ranked if not count]:

@@ -83,7 +83,8 @@ def build(setting: Setting, work: Work, torchvision: Any) -> torch.utils.data.Da
         dataset = FileDataset(
             work.paths, list(range(len(work.paths))), _classic(transforms, work), cache=cache
         )
-        return DataLoader(dataset, **options | {"executor": setting.variant})
+        options["executor"] = setting.variant
+        return DataLoader(dataset, **options)
     if setting.variant == "Pillow":
         files = _TorchFiles(work.paths, _open_with_pillow, _classic(torchvision.transforms, work))
     else:

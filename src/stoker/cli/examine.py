@@ -1,6 +1,7 @@
 """Decoding many files at once, to learn what each holds."""
 
 import hashlib
+import math
 import os
 import random
 import stat
@@ -26,7 +27,7 @@ _MOST_WORKERS = 16
 
 class Sound(NamedTuple):
     path: str
-    bytes: int
+    file_size: int
     format: str
     mode: str
     size: tuple[int, int]
@@ -63,9 +64,9 @@ def _examined(paths: Sequence[str], workers: int | None) -> Generator[Sound | Da
             pool.shutdown(cancel_futures=True)
 
 
-def choose(paths: Sequence[str], count: int, seed: int) -> tuple[list[Sound], list[Damaged]]:
-    """Up to `count` random files that decode, and the damaged ones met on the way."""
-    sound, damaged = [], []
+def choose(paths: Sequence[str], count: int, seed: int) -> tuple[dict[str, int], list[Damaged]]:
+    """Up to `count` random files that decode, with their pixel counts, and the damaged ones on the way."""
+    sound, damaged = {}, []
     shuffled = random.Random(seed).sample(paths, len(paths))
     with (
         closing(_examined(shuffled, None)) as files,
@@ -75,7 +76,7 @@ def choose(paths: Sequence[str], count: int, seed: int) -> tuple[list[Sound], li
             if isinstance(file, Damaged):
                 damaged.append(file)
                 continue
-            sound.append(file)
+            sound[file.path] = math.prod(file.size)
             bar.update()
             if len(sound) == count:
                 break

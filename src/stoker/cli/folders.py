@@ -72,16 +72,12 @@ def _read(root: str) -> Folder:
                 images[path] = name
             else:
                 folder.others[os.path.splitext(path)[1].lower() or "no suffix"] += 1
-    folder.samples = {
-        path: name for path, name in images.items() if name and path.lower().endswith(IMG_EXTENSIONS)
-    }
-    if folder.samples:
-        folder.classes, folder.strays = names, [path for path in images if path not in folder.samples]
-    else:  # Not for ImageFolder, but FileDataset takes them all.
-        folder.classes, folder.samples = names if any(images.values()) else [], images
-        if folder.classes:
-            folder.strays = [path for path, name in images.items() if name is None]
-            folder.samples = {path: name for path, name in images.items() if name}
+    in_classes = {path: name for path, name in images.items() if name}
+    usual = {path: name for path, name in in_classes.items() if path.lower().endswith(IMG_EXTENSIONS)}
+    # Where ImageFolder would find nothing, FileDataset takes them all.
+    folder.samples = dict(usual or in_classes or images)
+    folder.classes = names if in_classes else []
+    folder.strays = [path for path in images if path not in folder.samples]
     return folder
 
 

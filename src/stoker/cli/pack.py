@@ -9,8 +9,8 @@ from typing import Any
 from stoker.cli.examine import Damaged, damage_listing, examine
 from stoker.cli.folders import Folder, read_splits
 from stoker.cli.outcome import Outcome, UsageError, listing, megabytes
-from stoker.datasets.tar_urls import SHARD_SUFFIXES, is_local
-from stoker.datasets.tar_writer import write_shards
+from stoker.datasets.shards.urls import SHARD_SUFFIXES, is_local
+from stoker.datasets.shards.writer import write_shards
 from stoker.inspection.text import counted
 from stoker.io.images import Encoded
 
@@ -56,6 +56,7 @@ def run(options: Namespace) -> Outcome:
     ]
     content = {"version": _CLASSES_VERSION, "classes": classes}
     (output / _CLASSES_FILE).write_text(json.dumps(content, indent=2) + "\n")
+    pattern = str(targets[0] / "shard-*.tar")
     fields = ("image", "cls") if folders[0].classes else ("image",)
     lines = [
         *(
@@ -68,7 +69,7 @@ def run(options: Namespace) -> Outcome:
         *damage_listing("Damaged, and left out:", damaged),
         "",
         "Read them with:",
-        f"  stoker.datasets.TarShards({str(targets[0])!r}, shuffle=1000, fields={fields!r}, transform=...)",
+        f"  stoker.datasets.TarShards({pattern!r}, shuffle=1000, fields={fields!r}, transform=...)",
     ]
     return Outcome(data | {"splits": splits}, lines)
 

@@ -30,7 +30,7 @@ def run(options: Namespace) -> Outcome:
             f"The picture would have over {_MOST_PIXELS:,} pixels: lower --count, --views or --size."
         )
     sound, damaged = choose(list(folder.samples), options.count, options.seed)
-    paths = [file.path for file in sound]
+    paths = list(sound)
     data = {
         "output": output if paths else None,
         "files": paths,
@@ -45,7 +45,7 @@ def run(options: Namespace) -> Outcome:
     dataset = FileDataset(repeated, transform=transforms.Compose([*steps, transforms.PILToTensor()]))
     images: torch.Tensor = next(iter(DataLoader(dataset, len(repeated), seed=options.seed)))
     captions = [folder.samples[path] or os.path.basename(path) for path in paths]
-    show((images.unflatten(0, (len(paths), -1)), captions), output, limit=len(paths), size=side)
+    show((images.view(len(paths), -1, *images.shape[1:]), captions), output, limit=len(paths), size=side)
     names = [type(step).__name__ for step in steps]
     summary = f"Wrote {output}: {counted(len(paths), 'image')} after {', '.join(names)}."
     return Outcome(data | {"transforms": names}, [summary, *skipped])

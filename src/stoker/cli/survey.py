@@ -33,7 +33,7 @@ def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]
         formats[file.format] += 1
         sizes[file.size] += 1
         histogram += file.histogram
-        stored += file.bytes
+        stored += file.file_size
         if file.turned:
             turned.append(file.path)
     duplicates = [paths for paths in copies.values() if len(paths) > 1]

@@ -2,6 +2,7 @@
 
 import colorsys
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Tile(NamedTuple):
 
 def colour_of(number: int) -> Colour:
     """Neighbouring numbers get far-apart hues, all light enough to write on in black."""
-    red, green, blue = colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 0.75, 1)
+    red, green, blue = colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, (0.7, 0.45)[number // 5 % 2], 1)
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
@@ -37,6 +38,10 @@ class Painter:
     def __init__(self, size: int, classes: Mapping[Any, Any]) -> None:
         self.size, self.classes = size, classes
         self.font = ImageFont.load_default(12)
+        # Dealt out as classes turn up, since the first few colours differ most.
+        self._class_colours: defaultdict[int, Colour] = defaultdict(
+            lambda: colour_of(len(self._class_colours))
+        )
 
     def fitted(self, picture: Image.Image) -> Image.Image:
         scale = self.size / max(picture.size)
@@ -69,20 +74,21 @@ class Painter:
         for place, points in enumerate(scene.keypoints):
             for x, y in points[points[:, 2] > 0, :2] * scale:
                 if 0 <= x <= tile.width and 0 <= y <= tile.height:
-                    draw.circle((x, y), 3, fill=colour_of(place), outline=INK)
+                    draw.circle((x, y), 3, fill=colour_of(place), outline=PAPER)
         return tile
 
     def _regions(self, tile: Image.Image, regions: Array) -> None:
         scaled = _scaled(regions, tile)
         labels, places, areas = np.unique(scaled, return_inverse=True, return_counts=True)
         colours = np.array(
-            [(*(colour_of(n) if n > 0 else PAPER), 128 * (n != 0)) for n in labels.tolist()], np.uint8
+            [(*(self._class_colours[n] if n > 0 else PAPER), 128 * (n != 0)) for n in labels.tolist()],
+            np.uint8,
         )
         layer = Image.fromarray(colours[places.reshape(scaled.shape)])
         tile.paste(layer, mask=layer)
         largest = [label for label in labels[np.argsort(-areas)].tolist() if label > 0]
         for line, label in enumerate(largest[: min(_MOST_LEGEND_ENTRIES, tile.height // _LINE // 2)]):
-            self._tag(tile, 0, line * _LINE, name_of(label, self.classes), colour_of(label))
+            self._tag(tile, 0, line * _LINE, name_of(label, self.classes), self._class_colours[label])
 
     def _tag(self, tile: Image.Image, left: float, top: float, text: str, colour: Colour) -> None:
         text = self._clipped(text, tile.width - 4)
@@ -147,7 +153,7 @@ def _scaled(mask: Array, tile: Image.Image) -> Array:
         ((np.arange(new) + 0.5) * old / new).astype(int)
         for new, old in zip(tile.size[::-1], mask.shape, strict=True)
     )
-    return mask[np.ix_(rows, columns)]
+    return np.asarray(mask[np.ix_(rows, columns)])
 
 
 def _tint(tile: Image.Image, where: Array, colour: Colour) -> None:

@@ -26,7 +26,7 @@ _KINDS: dict[str | None, Role] = {
 }
 #: The first that matches a field's name counts.
 _NAMES: dict[Role, str] = {
-    "unused": r"(attention|pixel|padding)_mask|_ids$|^(area|iscrowd|difficult)$",
+    "unused": r"(attention|pixel|padding)_mask|(input|type|position)_ids|^(num|has)_|^(area|iscrowd)$",
     "visibility": r"visib",
     "keypoints": r"key_?points|landmarks|joints",
     "boxes": r"box(es)?$",
@@ -43,9 +43,13 @@ class Field(NamedTuple):
 
     @property
     def role(self) -> Role:
-        """As far as the type and the name tell it."""
+        """As far as the type, the name and the shape tell it."""
+        if kind := _KINDS.get(kind_of(self.value)):
+            return kind
+        if not self.name and is_array(self.value) and self.value.shape[1:] == (4,):
+            return "boxes"
         named = (role for role, pattern in _NAMES.items() if re.search(pattern, self.name))
-        return _KINDS.get(kind_of(self.value)) or next(named, "unknown")
+        return next(named, "unknown")
 
 
 def is_array(value: Any) -> bool:
@@ -112,9 +116,7 @@ def _fields(value: Any, name: str, size: int | None, above: tuple[int, ...] = ()
         return
     if isinstance(value, torch.Tensor) and value.is_nested:
         value = list(value.unbind())
-    if size is not None and _is_column(value, size, is_top=not above):
-        yield Field(name, value)
-    elif size is None and _stays_whole(value, name):
+    if _stays_whole(value, name) if size is None else _is_column(value, size, is_top=not above):
         yield Field(name, value)
     elif children := _children(value, name):
         for child in children:
@@ -196,13 +198,19 @@ def _size(batch: Any) -> int | None:
             return len(value)
         # Three grey images have the shape of one in colour. A label for each tells them apart.
         labelled = not any(other.role in ("boxes", "keypoints") for other in parts) and any(
-            is_array(other.value) and other.value.shape == value.shape[:1] for other in parts
+            _is_label_for_each(other.value, value) for other in parts
         )
         if labelled or (value.ndim == 3 and not _has_channels(value)):
             return len(value)
         if value.ndim == 3 or not any(is_array(other.value) and other.value.ndim > 3 for other in parts):
             return None
     return None
+
+
+def _is_label_for_each(labels: Any, rows: Any) -> bool:
+    # Beside what may be one image, floats are its share of each class.
+    is_whole = is_array(labels) and (rows.ndim == 2 or "int" in str(labels.dtype))
+    return is_whole and labels.shape == rows.shape[:1]
 
 
 def _parts(field: Field, above: tuple[int, ...]) -> Iterator[Field]:

@@ -1,5 +1,6 @@
 """What there is to draw of one sample."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from stoker.tv_tensors.kinds import kind_of
 #: The most crops, frames or other images of one sample.
 MOST_VIEWS = 10
 _IGNORED_LABELS = (255, -1, -100)
+_TEXT_NAMES = r"^$|caption|text|txt|path|file|__key__"
 
 
 @dataclass
@@ -65,7 +67,7 @@ def scene_of(sample: list[Field], classes: Mapping[Any, Any], box_format: str) -
 
 
 def _numbers(value: Any) -> Array:
-    return to_numpy(value) if isinstance(value, torch.Tensor) else np.asarray(value)  # type: ignore[no-any-return]
+    return to_numpy(value) if isinstance(value, torch.Tensor) else np.asarray(value)
 
 
 def _views(value: Any) -> list[Any]:
@@ -112,14 +114,19 @@ def _add_target(scene: Scene, part: Field, classes: Mapping[Any, Any], form: str
         for points, seen in zip(scene.keypoints, np.atleast_2d(_numbers(value)), strict=False):
             points[:, 2] = seen if seen.shape == points.shape[:1] else 1
     elif isinstance(value, str):
-        scene.captions.append(value)
+        if role == "labels" or re.search(_TEXT_NAMES, part.name):
+            scene.captions.insert(0 if role == "labels" else len(scene.captions), value)
     elif is_array(value) or isinstance(value, int | float | np.number | list | tuple):
         values = _numbers(value)
         is_label = role == "labels" or not part.name
         if is_label and has_objects and values.ndim == 1:
             scene.labels = scene.labels or values.tolist()
         elif is_label:
-            scene.captions.insert(0 if part.name else len(scene.captions), _caption(values, classes))
+            # Of several numbers without names, only the first is taken for the class.
+            is_first = bool(part.name) or not scene.captions
+            scene.captions.insert(
+                0 if is_first else len(scene.captions), _caption(values, classes if is_first else {})
+            )
         elif values.size == 1:
             scene.captions.append(f"{part.name}: {_caption(values, {})}")
 
@@ -137,7 +144,7 @@ def _caption(values: Array, classes: Mapping[Any, Any]) -> str:
                 for label in np.argsort(-values.astype(float), kind="stable").tolist()
                 if values[label] >= 0.05
             ]
-            shares = ("" if values[label] == 1 else f" {values[label]:.2f}" for label in heaviest)
+            shares = ("" if values[label] == 1 else f" ({values[label]:.0%})" for label in heaviest)
             return ", ".join(
                 name_of(label, classes) + share for label, share in zip(heaviest, shares, strict=True)
             )
@@ -179,8 +186,9 @@ def _keypoints(part: Field) -> Array:
     points = _numbers(part.value).astype(np.float64)
     if not points.size:
         return np.empty((0, 0, 3))
-    if points.ndim == 1 and points.size % 2 == 0:
-        points = points.reshape(-1, 2)
+    if points.ndim == 1:  # In one row, as files have them.
+        is_triples = points.size % 3 == 0 and np.isin(points[2::3], (0, 1, 2)).all()
+        points = points.reshape(-1, 3 if is_triples else 2) if is_triples or points.size % 2 == 0 else points
     if points.ndim < 2 or points.shape[-1] not in (2, 3):
         raise ValueError(
             f"The field {part.name!r} has the shape {points.shape}, but keypoints are (..., 2 or 3)."
