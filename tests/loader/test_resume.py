@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from loader_helpers import Counting, Noisy, Resumable, indices, run, seed_everything
+from loader_helpers import Counting, Faulty, Noisy, Resumable, indices, run, seed_everything
 
 import stoker
 
@@ -223,6 +223,42 @@ def test_set_epoch_keeps_the_checkpoints_position_only_for_its_epoch():
         iter(loader)
         loader.set_epoch(epoch)
         assert run(loader) == expected
+
+
+@pytest.mark.parametrize("dataset", [Resumable(4), Faulty(6, {4, 5})], ids=["stream", "skipped end"])
+def test_a_loop_that_sets_its_epochs_gets_none_twice_after_a_last_batch(dataset):
+    def loader():
+        return stoker.DataLoader(dataset, 2, seed=0, on_error="skip")
+
+    first, second = loader(), loader()
+    assert indices(itertools.islice(first, 2)) == [0, 1, 2, 3]
+    second.load_state_dict(state := first.state_dict())
+    rest = []
+    for epoch in range(state["epoch"], 2):
+        second.set_epoch(epoch)
+        rest += indices(second)
+    assert rest == [0, 1, 2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:Stumbling never asks")
+def test_a_stream_keeps_its_state_past_an_error_that_the_loop_survives():
+    class Stumbling(Resumable):
+        def __iter__(self):
+            self.done = self.start
+            return self
+
+        def __next__(self):
+            self.done += 1
+            return 12 // (self.done - 1)
+
+    first, second = (stoker.DataLoader(Stumbling(0), num_workers=2) for _ in range(2))
+    batches = iter(first)
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+    assert next(batches) == 12
+    second.load_state_dict(first.state_dict())
+    assert indices(itertools.islice(second, 2)) == [12, 6]
 
 
 def test_a_batch_that_raised_is_tried_again_after_a_resume():

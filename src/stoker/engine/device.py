@@ -33,7 +33,8 @@ def _walk(value: Any, visit: Callable[[Any], Any], method: str, above: tuple[int
 
 def _pinned(value: Any) -> Any:
     # Pinning keeps the strides, and cannot write into those of an expanded tensor.
-    return (value.contiguous() if _is_dense(value) and 0 in value.stride() else value).pin_memory()
+    expanded = _is_dense(value) and 0 in value.stride() and not value.is_contiguous()
+    return (value.clone() if expanded else value).pin_memory()
 
 
 def pin(batch: Any) -> Any:

@@ -129,10 +129,12 @@ class Epoch:
         result = self._next_result()
         if result is None and self._dispatch.cursor.has_dealt:  # Other ranks have the last batches.
             progress.commit(self._dispatch.cursor, self._course)
-        elif result is None and self._resumed:  # The checkpoint was taken after a stream's last batch.
+        elif result is None and self._resumed:  # Only now is the checkpoint's batch known to be the last.
+            counted = progress.epoch_was_set
             progress.commit(self._dispatch.cursor, self._course)
-            self._begin_again()
-            result = self._next_result()
+            if not counted:  # A loop that sets the epochs will ask for the next, and would get it twice.
+                self._begin_again()
+                result = self._next_result()
         if result is not None:
             self._delivered = True
             progress.commit(self._dispatch.cursor, self._course)

@@ -103,6 +103,10 @@ class Progress:
     def depends_on_epoch(self, course: Course) -> bool:
         return self._leads(course) or self._pending is not None or _shards_itself(course.job.dataset)
 
+    def counts_epochs(self, course: Course) -> bool:
+        """Whether the batches depend on the epoch's number even if nobody sets it."""
+        return self.seed is not None or course.distributed or _shards_itself(course.job.dataset)
+
     def rewind(self) -> None:
         """Have the next epoch begin at its start, though a checkpoint may have been loaded."""
         self._pending = None
@@ -111,6 +115,10 @@ class Progress:
     @property
     def newest(self) -> Cursor | None:
         return self._newest
+
+    @property
+    def epoch_was_set(self) -> bool:
+        return self._must_tell
 
     @property
     def resuming(self) -> bool:
@@ -130,7 +138,7 @@ class Progress:
         else:
             self._context["placement"] = course.placement()
             if _shards_itself(job.dataset) and job.world_size > 1 and not course.distributed:
-                warnings.warn(_UNEVEN.format(name=type(job.dataset).__name__), stacklevel=5)
+                warnings.warn(_UNEVEN.format(name=type(job.dataset).__name__), stacklevel=6)
             stateful = is_stateful(job.dataset)
             self._newest = StreamCursor(
                 self.next_epoch, self.seed, job.rank, job.num_workers, stateful, saved

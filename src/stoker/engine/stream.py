@@ -50,12 +50,12 @@ class Stream:
                 name = type(self._job.dataset).__name__
                 result.warnings.append(_UNSPLIT.format(name=name, count=self._job.num_workers))
             result.stream_ended = self._ended
-            result.stream_state = self._snapshot()
             return samples
         except Exception as error:
             where = f"While reading batch {max(self._step - 1, 0)} of the stream in worker {task.worker}."
             raise located(error, where)  # noqa: B904 - it is the same exception
         finally:
+            result.stream_state = self._snapshot()  # After an error too: the trainer may carry on.
             reading.info = outer
 
     def _open(self, seed: int | None, reseed: Callable[[int | None], None]) -> None:
