@@ -35,6 +35,13 @@ def test_the_files_of_an_image_folder_are_copied_as_they_are(photos, tmp_path, m
     assert list(TarShards(urls, fields=("jpg", "cls"), decoders={"jpg": bytes})) == expected
 
 
+def test_images_without_labels_are_written_alone(photos, tmp_path):
+    files = sorted(photos.glob("*/*"))
+    urls = write_shards(datasets.FileDataset(files), tmp_path / "out", progress=False)
+    stored = [(len(sample), sample["jpg"]) for sample in TarShards(urls, decoders={"jpg": bytes})]
+    assert stored == [(2, file.read_bytes()) for file in files] != []
+
+
 def test_a_transformed_image_is_stored_without_loss(photos, tmp_path):
     folder = datasets.ImageFolder(photos, lambda image: image.rotate(90))
     stored = TarShards(write_shards(folder, tmp_path / "out"))

@@ -1,5 +1,6 @@
 """Other libraries' datasets and transforms under our loader, and ours under torch's."""
 
+import copy
 import itertools
 import json
 
@@ -74,6 +75,13 @@ def test_webdataset_gives_each_sample_once(shards, workers):
     loader = DataLoader(shards, 5, **workers)
     assert numbers(loader) == numbers(torch.utils.data.DataLoader(shards, 5, **workers))
     assert sorted(numbers(loader)) == EVERY
+
+
+def test_a_copy_of_a_loader_hears_the_epoch_from_its_own_samplers():
+    loader = DataLoader(range(SIZE), 4, shuffle=True, seed=0)
+    other = copy.copy(loader)
+    other.batch_sampler.sampler.set_epoch(3)  # As Lightning tells it.
+    assert (loader.state_dict()["epoch"], other.state_dict()["epoch"]) == (0, 3)
 
 
 def test_threads_cannot_split_these_streams_and_say_so(load, shards):

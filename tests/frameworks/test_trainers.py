@@ -23,11 +23,20 @@ pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*resumes 
 @pytest.fixture(scope="module", params=[1, 2], ids="{} ranks".format)
 def seen(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trainers")
+    stoker.datasets.write_shards(range(24), folder / "shards", fields=["cls"], max_samples=8, progress=False)
     if request.param > 1:
         return run_checks(request.param, Path(__file__).with_name("job.py"), folder)
     with mock.patch.dict(os.environ):  # Both frameworks leave variables behind.
         checks = [*with_lightning.CHECKS, *with_accelerate.CHECKS]
         return {check.__name__: [check(folder)] for check in checks}
+
+
+def assert_two_whole_epochs(ranks):
+    first, second = (
+        gathered([[batch[0] for at, batch in rank if at == epoch] for rank in ranks]) for epoch in range(2)
+    )
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(with_lightning.SIZE))
 
 
 @pytest.mark.parametrize("in_hook", [False, True])
@@ -37,12 +46,7 @@ def test_lightning_keeps_our_engine_and_options_and_shards_once(seen, distribute
     for rank in ranks:
         assert rank["types"] == {stoker.DataLoader}
         assert rank["options"] == with_lightning.OPTIONS | {"batch_size": 4}
-    first, second = (
-        gathered([[batch[0] for at, batch in rank["trained"] if at == epoch] for rank in ranks])
-        for epoch in range(2)
-    )
-    assert first != second
-    assert sorted(first) == sorted(second) == list(range(with_lightning.SIZE))
+    assert_two_whole_epochs(pick(ranks, "trained"))
     validated = sorted(n for rank in ranks for n in rank["validated"])
     padding = [0] if len(ranks) > 1 and not distributed else []  # Lightning's own sampler adds it.
     assert validated == sorted(2 * [*padding, 0, 1, 3, 4, 5, 6])
@@ -53,6 +57,10 @@ def test_lightning_resumes_with_the_batches_of_an_undisturbed_run(seen, loader):
     for pairs in pick(seen["resumed"], loader):
         for resumed, expected in pairs:
             assert resumed == expected != []
+
+
+def test_lightning_reads_a_stream_of_unknown_length(seen):
+    assert_two_whole_epochs(seen["unsized_stream"])
 
 
 def test_lightning_predicts_each_sample_once(seen):
@@ -82,7 +90,7 @@ def test_gather_for_metrics_gives_the_dataset_in_order_without_padding(seen):
 
 @pytest.mark.parametrize("loader", ["indexed", "stream"])
 def test_accumulated_gradients_are_applied_at_the_end_of_each_epoch(seen, loader):
-    steps = 10 // len(seen["accumulated"])
+    steps = 8 // len(seen["accumulated"])
     for syncs in pick(seen["accumulated"], loader):
         assert syncs == 2 * [step % 3 == 0 or step == steps for step in range(1, steps + 1)]
 

@@ -12,7 +12,7 @@ from rank_helpers import lists
 
 import stoker
 from stoker import DataLoader
-from stoker.datasets import TarShards, write_shards
+from stoker.datasets import TarShards
 
 SIZE = 19
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "hugging_face_trainer.py"
@@ -48,18 +48,10 @@ def metrics(folder):
     return results
 
 
-def _shards(folder):
-    state = accelerate.PartialState(cpu=True)
-    if state.is_main_process and not (folder / "shards").exists():
-        write_shards(range(20), folder / "shards", fields=["cls"], max_samples=7, progress=False)
-    state.wait_for_everyone()
-    return TarShards(folder / "shards", 3, fields=["cls"])
-
-
 def _loaders(folder):
     return {
-        "indexed": lambda: DataLoader(Noisy(20), 2, shuffle=True, num_workers=1),
-        "stream": lambda: DataLoader(_shards(folder), 2),
+        "indexed": lambda: DataLoader(Noisy(24), 3, shuffle=True, num_workers=1),
+        "stream": lambda: DataLoader(TarShards(folder / "shards", 3, fields=["cls"]), 3),
     }
 
 

@@ -5,10 +5,12 @@ import os
 
 import lightning
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from loader_helpers import Faulty, Noisy
 
-import stoker
 from stoker import DataLoader
+from stoker.datasets import TarShards
+from stoker.samplers import BucketBatchSampler
 
 SIZE = 24
 OPTIONS = {
@@ -47,13 +49,16 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.01)
 
 
+def ranks():
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
 def trainer(**options):
-    ranks = int(os.environ.get("WORLD_SIZE", 1))
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     return lightning.Trainer(
         accelerator="cpu",
-        devices=ranks,
-        strategy="ddp" if ranks > 1 else "auto",
+        devices=ranks(),
+        strategy="ddp" if ranks() > 1 else "auto",
         enable_checkpointing="callbacks" in options,
         **quiet,
         **options,
@@ -85,43 +90,45 @@ def options_kept(folder):
     return results
 
 
-class Counted(stoker.IterableDataset):
-    """Has a length, without which Lightning reads a batch ahead of the checkpoint."""
-
-    def __len__(self):
-        return SIZE // int(os.environ.get("WORLD_SIZE", 1))
-
-    def __iter__(self):
-        return ((n, torch.rand(()).item()) for n in stoker.shard(range(SIZE)))
-
-
 def _weighted():
     return torch.utils.data.WeightedRandomSampler(range(1, SIZE + 1), SIZE, replacement=False)
 
 
 RESUMED = {
-    "shuffle": lambda: DataLoader(Noisy(SIZE), 4, shuffle=True, seed=1, num_workers=1),
-    "distributed": lambda: DataLoader(Noisy(SIZE), 4, shuffle=True, seed=1, distributed=True),
-    "weighted": lambda: DataLoader(Noisy(SIZE), 4, sampler=_weighted(), seed=1),
-    "stream": lambda: DataLoader(Counted(), 4, seed=1, distributed=True),
+    "shuffle": lambda _: DataLoader(Noisy(SIZE), 4, shuffle=True, seed=1, num_workers=1),
+    "distributed": lambda _: DataLoader(Noisy(SIZE), 4, shuffle=True, seed=1, distributed=True),
+    "weighted": lambda _: DataLoader(Noisy(SIZE), 4, sampler=_weighted(), seed=1),
+    "bucketed": lambda _: DataLoader(
+        Noisy(SIZE), batch_sampler=BucketBatchSampler([2] * SIZE, 8), seed=1, distributed=ranks() > 1
+    ),
+    "shards": lambda folder: DataLoader(TarShards(folder / "shards", 3, fields=["cls"]), 4, distributed=True),
 }
 
 
 def resumed(folder):
-    """From the middle of the first and second epoch, and from the first one's last batch."""
-    results = {}
+    """From the middle of the first and second epoch, the first one's last batch, and its end."""
+    results, epoch = {}, SIZE // 4 // ranks()
     for name, make in RESUMED.items():
-        saver = lightning.pytorch.callbacks.ModelCheckpoint(
-            folder / name, "{step}", every_n_train_steps=1, save_top_k=-1
-        )
-        whole = Recorder()
-        trainer(max_epochs=3, callbacks=[saver]).fit(whole, make(), DataLoader(range(4), 2))
-        results[name], epoch = [], len(whole.trained) // 3
-        for step in (1, epoch, epoch + 2):
-            rest, file = Recorder(), folder / name / f"step={step}.ckpt"
-            trainer(max_epochs=3).fit(rest, make(), DataLoader(range(4), 2), ckpt_path=file)
+        savers = [
+            ModelCheckpoint(folder / name, "{step}", every_n_train_steps=1, save_top_k=-1),
+            ModelCheckpoint(folder / name, "{epoch}", save_top_k=-1),
+        ]
+        # Unless it knows how long an epoch is, Lightning reads one batch ahead of its checkpoints.
+        options = {"max_epochs": 2, "limit_train_batches": epoch if name == "shards" else None}
+        whole, results[name] = Recorder(), []
+        trainer(callbacks=savers, **options).fit(whole, make(folder), DataLoader(range(4), 2))
+        for file, step in [*((f"step={step}", step) for step in (1, epoch, epoch + 2)), ("epoch=0", epoch)]:
+            rest, path = Recorder(), folder / name / f"{file}.ckpt"
+            trainer(**options).fit(rest, make(folder), DataLoader(range(4), 2), ckpt_path=path)
             results[name].append((rest.trained, whole.trained[step:]))
     return results
+
+
+def unsized_stream(folder):
+    """Lightning finds the end of each epoch by reading ahead."""
+    model, loader = Recorder(), RESUMED["shards"](folder)
+    trainer(max_epochs=2).fit(model, loader, DataLoader(range(4), 2))
+    return model.trained
 
 
 def predicted(folder):
@@ -129,4 +136,4 @@ def predicted(folder):
     return [trainer().predict(Recorder(), loader) for loader in loaders]
 
 
-CHECKS = [options_kept, resumed, predicted]
+CHECKS = [options_kept, resumed, unsized_stream, predicted]

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch.utils.data
 
 from stoker.engine.ranks import Ranks
+from stoker.interop.rank_sampler import source_of
 from stoker.samplers.distributed import DistributedSampler
 from stoker.samplers.standard import BatchSampler
 
@@ -26,7 +27,7 @@ def inner_samplers(sampler: Any) -> list[Any]:
     chain: list[Any] = []
     while sampler is not None and not any(sampler is seen for seen in chain):
         chain.append(sampler)
-        sampler = getattr(sampler, "sampler", None)
+        sampler = source_of(getattr(sampler, "sampler", None))
     return chain
 
 
@@ -63,7 +64,7 @@ class Batching:
             return cls(sampler, "single", 1, False, *dealing)
         drop_last = getattr(batch_sampler, "drop_last", False) is True
         if type(source) in (BatchSampler, torch.utils.data.BatchSampler):
-            return cls(source.sampler, "index", source.batch_size, drop_last, *dealing)
+            return cls(source_of(source.sampler), "index", source.batch_size, drop_last, *dealing)
         return cls(source, "batch", 1, drop_last, *dealing)
 
     @property

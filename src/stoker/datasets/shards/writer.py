@@ -6,22 +6,21 @@ import io
 import itertools
 import os
 import re
-import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import numpy as np
 import torch.utils.data
 
+from stoker.base.progress import ProgressBar
 from stoker.datasets.shards.fields import encode, is_known, suffix_for
 from stoker.datasets.shards.tar import MAX_SAMPLE_BYTES, split_name
 from stoker.datasets.shards.urls import SHARD_SUFFIXES, Location, is_local
-from stoker.fastpaths.layouts import Pictures
+from stoker.fastpaths.layouts import NO_TARGET, Pictures
 from stoker.fastpaths.recognise import layout_of
 from stoker.io.images import Decoded, Encoded
 
@@ -126,7 +125,8 @@ def _numbered(dataset: Any, shuffle: bool, seed: int) -> tuple[Iterator[tuple[in
         is_as_read = isinstance(image, Encoded) and image.mode == "RGB" and not image.exif
         if isinstance(image, Encoded | Decoded) and not is_as_read:
             image = image.decode()
-        return image, layout.target(index)
+        target = layout.target(index)
+        return (image,) if target is NO_TARGET else (image, target)
 
     return ((index, read(index)) for index in order), total
 
@@ -204,22 +204,12 @@ def _write(path: Path, samples: Iterable[Files], compress: bool) -> None:
 
 
 def _counted(samples: Iterable[Files], total: int | None, progress: bool | Progress) -> Iterator[Files]:
-    def show(count: int, end: str) -> None:
-        print(
-            f"Wrote {count:,}{f' of {total:,}' if total else ''} samples",
-            end=end,
-            file=sys.stderr,
-            flush=True,
-        )
-
-    end, interval = ("\r", 0.2) if sys.stderr.isatty() else ("\n", 10.0)
-    count, due = 0, monotonic() + interval
-    for count, files in enumerate(samples, 1):
-        yield files
-        if callable(progress):
+    if callable(progress):
+        for count, files in enumerate(samples, 1):
+            yield files
             progress(count, total)
-        elif progress and monotonic() > due:
-            show(count, end)
-            due = monotonic() + interval
-    if progress is True:
-        show(count, "\n")
+    elif progress:
+        with ProgressBar("Wrote", total, "samples") as bar:
+            yield from bar.track(samples)
+    else:
+        yield from samples
