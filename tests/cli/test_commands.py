@@ -17,6 +17,8 @@ from stoker.cli.arguments import AUGMENTATIONS
 from stoker.cli.bench import recommend
 from stoker.cli.contestants import Setting, Work, build, decoders_for, settings
 
+pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding:DeprecationWarning")
+
 FILES = ["d/ant/1.jpg", "d/ant/2.png", "d/bee/1.jpg", "d/bee/2.jpg"]
 
 

@@ -194,6 +194,10 @@ def test_each_image_gets_its_own_objects(collate_fn):
     assert show(batch, classes=NAMES) != show(batch)
 
 
+def test_keypoints_without_a_name():
+    assert pixel(drawn((black(2), torch.full((2, 5, 2), 20.0)), 2), 20, 20, 1) == colour_of(0)
+
+
 def test_typed_keypoints_follow_their_visibility():
     points = tv_tensors.KeyPoints([[[20, 20], [40, 40]]], canvas_size=(SIDE, SIDE))
     tiles = drawn((black(), {"keypoints": points, "keypoint_visibility": torch.tensor([[0, 2]])}))
@@ -218,6 +222,7 @@ def test_segmentation_masks_of_any_type():
     ):
         assert torch.equal(drawn(batch, 2), expected)
     assert torch.equal(drawn((black(), masks[0]))[0], expected[0])
+    assert torch.equal(drawn(tv_tensors.Mask(masks[[0, 1, 1]]), 3), expected[[0, 1, 1]])
 
 
 def test_views_of_a_sample_lie_side_by_side():
@@ -226,6 +231,15 @@ def test_views_of_a_sample_lie_side_by_side():
     labels = torch.arange(2)
     for batch in ([[first, second], labels], [first, second], [torch.stack([first, second], 1), labels]):
         assert torch.equal(drawn(batch, 4), expected)
+
+
+def test_what_is_no_mask_is_drawn_beside_the_image():
+    image, painted = photos()
+    depth = torch.linspace(0, 1, SIDE).repeat(SIDE, 1)
+    for mask in (painted, transforms.ToPILImage()(painted)):
+        assert torch.equal(drawn({"mask": mask, "image": image}, 2), photos())
+    assert [len(scene.views) for scene in scenes([(image, painted)] * 3)] == [2, 2, 2]
+    assert [len(scenes({"image": image, "other": other})[0].views) for other in (depth, depth[:9])] == [2, 1]
 
 
 def test_it_is_saved_and_a_notebook_shows_it(tmp_path):
@@ -251,7 +265,7 @@ def test_mistakes_are_named():
             show(batch)
     for options, message in (
         ({"mean": 0.5}, "both mean and std"),
-        ({"mean": (1, 2), "std": (1, 2)}, "1 or 3 values"),
+        ({"mean": (1, 2), "std": (1, 2)}, "has 2 values"),
         ({"box_format": "YOLO"}, "box_format"),
         ({"columns": 0}, "columns"),
         ({"size": 10**6}, "lower size"),

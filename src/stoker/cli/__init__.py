@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
 from stoker.cli.arguments import parser
@@ -22,7 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         # Imported only now, so that help and mistyped options need not wait for it.
-        outcome: Outcome = importlib.import_module(f"stoker.cli.{options.command}").run(options)
+        command = importlib.import_module(f"stoker.cli.{options.command}")
+        # Libraries warn programmers of odd files and of many workers. The commands report for themselves.
+        with warnings.catch_warnings(action="ignore"):
+            outcome: Outcome = command.run(options)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         lines = map(printable, outcome.lines)

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import statistics
-import warnings
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -51,9 +50,8 @@ def run(options: Namespace) -> Outcome:
     paths = list(itertools.islice(itertools.cycle(files), count))
     work = Work(paths, options.batch_size, options.augment, options.size, 2 * decoded + 2**24)
 
-    with warnings.catch_warnings(action="ignore"):  # Of more workers than CPUs, and of odd files.
-        entered = settings(workers, decoders_for(files, torchvision), cache=whole <= memory / 4)
-        rates = _race(entered, work, options.rounds, torchvision)
+    entered = settings(workers, decoders_for(files, torchvision), cache=whole <= memory / 4)
+    rates = _race(entered, work, options.rounds, torchvision)
     medians = {setting: statistics.median(values) for setting, values in rates.items()}
     best = {
         library: max(

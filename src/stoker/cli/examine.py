@@ -5,7 +5,6 @@ import math
 import os
 import random
 import stat
-import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -54,14 +53,13 @@ def _examined(paths: Sequence[str], workers: int | None) -> Generator[Sound | Da
     workers = workers or min(usable_cpus(), _MOST_WORKERS)
     pending: deque[Future[Sound | Damaged]] = deque()
     pool = ThreadPoolExecutor(workers)
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            for place in range(len(paths)):
-                ahead = paths[place + len(pending) : place + 4 * workers]
-                pending.extend(pool.submit(_examine, path) for path in ahead)
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    try:
+        for place in range(len(paths)):
+            ahead = paths[place + len(pending) : place + 4 * workers]
+            pending.extend(pool.submit(_examine, path) for path in ahead)
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def choose(paths: Sequence[str], count: int, seed: int) -> tuple[dict[str, int], list[Damaged]]:

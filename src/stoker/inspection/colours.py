@@ -3,13 +3,10 @@
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 from PIL import Image
 
-from stoker.inspection.ranges import Range, to_numpy
-
-Array = npt.NDArray[Any]
+from stoker.inspection.ranges import Array, Range, to_numpy
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NOT_FINITE = (255, 0, 255)
@@ -22,7 +19,7 @@ def channels_last(image: Any) -> Array:
     if isinstance(image, Image.Image):
         return np.atleast_3d(np.asarray(image if image.mode[0] in "IF" else image.convert("RGB")))
     is_tensor = isinstance(image, torch.Tensor)
-    pixels: Array = to_numpy(image) if is_tensor else np.asarray(image)
+    pixels = to_numpy(image)
     if pixels.dtype.kind == "c":
         pixels = np.abs(pixels)
     if pixels.ndim == 2:
@@ -64,9 +61,9 @@ def _levels(pixels: Array, normalisation: tuple[Any, Any] | None, floats: Range)
 
 
 def _per_channel(numbers: Any, channels: int) -> Array:
-    values = np.ravel(to_numpy(numbers) if isinstance(numbers, torch.Tensor) else numbers).astype(np.float32)
+    values = to_numpy(numbers).ravel().astype(np.float32)
     if len(values) not in (1, channels):
-        raise ValueError(f"mean and std need 1 or {channels} values for these images, not {len(values)}.")
+        raise ValueError(f"mean or std has {len(values)} values, but the images' channels number {channels}.")
     return values
 
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from stoker.inspection.colours import Array
-from stoker.inspection.scenes import Scene, name_of
+from stoker.inspection.captions import name_of
+from stoker.inspection.ranges import Array
+from stoker.inspection.scenes import Scene
 from stoker.inspection.text import printable
 
 Colour = tuple[int, int, int]

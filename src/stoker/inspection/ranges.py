@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 
 from stoker.tv_tensors.kinds import plain
+
+Array = npt.NDArray[Any]
 
 # Converted a piece at a time, so that a batch which fills the memory can still be looked at.
 _PIECE = 2**20
@@ -45,9 +48,11 @@ class Range:
                 self.finite += piece.size
 
 
-def to_numpy(tensor: torch.Tensor) -> Any:
-    """From any device, and from dtypes that NumPy lacks."""
-    tensor = plain(tensor.detach()).cpu()
+def to_numpy(values: Any) -> Array:
+    """Tensors may be on any device, and of a dtype that NumPy lacks."""
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    tensor = plain(values.detach()).cpu()
     if tensor.is_quantized or (tensor.is_floating_point() and tensor.element_size() < 4):
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.float()
     elif tensor.dtype == torch.complex32:
@@ -58,7 +63,7 @@ def to_numpy(tensor: torch.Tensor) -> Any:
 def _pieces(values: Any) -> Iterator[Any]:
     size = math.prod(values.shape)
     if size <= _PIECE:
-        yield to_numpy(values) if isinstance(values, torch.Tensor) else np.asarray(values)
+        yield to_numpy(values)
         return
     rows = _PIECE * len(values) // size
     for start in range(0, len(values), rows or 1):

@@ -46,8 +46,8 @@ class Field(NamedTuple):
         """As far as the type, the name and the shape tell it."""
         if kind := _KINDS.get(kind_of(self.value)):
             return kind
-        if not self.name and is_array(self.value) and self.value.shape[1:] == (4,):
-            return "boxes"
+        if not self.name and is_array(self.value) and self.value.shape[1:] in ((2,), (4,)):
+            return "boxes" if self.value.shape[1] == 4 else "keypoints"
         named = (role for role, pattern in _NAMES.items() if re.search(pattern, self.name))
         return next(named, "unknown")
 
@@ -74,7 +74,7 @@ def holds_classes(value: Any) -> bool:
         return value.mode in ("P", "1") or (value.mode in ("L", "I") and holds_classes(np.asarray(value)))
     if value.ndim > 3 or (value.ndim == 3 and value.shape[0] != 1):
         return False
-    values = to_numpy(value) if isinstance(value, torch.Tensor) else value
+    values = to_numpy(value)
     if values.dtype.kind == "b" or values.dtype == np.int64:
         return True
     levels = np.unique(values)
@@ -177,7 +177,11 @@ def _is_list_of_images(value: Any) -> bool:
 
 def _is_list_of_samples(batch: Any) -> bool:
     """As a collate_fn that does nothing leaves it."""
-    if not _is_list(batch) or not batch or any(map(_is_list_of_images, batch)):
+    if not _is_list(batch) or not batch:
+        return False
+    # Pairs of images are samples, as datasets give them, unless two such tuples came from zip(*batch).
+    are_pairs = len(batch) != 2 and all(isinstance(item, tuple) and len(item) == 2 for item in batch)
+    if not are_pairs and any(map(_is_list_of_images, batch)):
         return False
     return all(any(_is_one_image(field.value) for field in _children(item, "")) for item in batch)
 
@@ -200,7 +204,7 @@ def _size(batch: Any) -> int | None:
         labelled = not any(other.role in ("boxes", "keypoints") for other in parts) and any(
             _is_label_for_each(other.value, value) for other in parts
         )
-        if labelled or (value.ndim == 3 and not _has_channels(value)):
+        if labelled or (value.ndim == 3 and (part.role == "masks" or not _has_channels(value))):
             return len(value)
         if value.ndim == 3 or not any(is_array(other.value) and other.value.ndim > 3 for other in parts):
             return None
