@@ -14,7 +14,7 @@ test: .venv-dev/installed
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
-	.venv-dev/bin/pytest --numprocesses auto --maxprocesses 4
+	.venv-dev/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv-%/installed: $(CORE)
 	$(PYTHON) -m venv $(@D)

@@ -6,10 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from stoker.cli.outcome import UsageError, some
-from stoker.datasets.folder import IMG_EXTENSIONS
+from stoker.datasets.file import IMAGE_SUFFIXES, is_image
 from stoker.datasets.scan import list_folder, walk
 
-_IMAGES = (*IMG_EXTENSIONS, ".avif", ".gif", ".jfif", ".jpe")
 _TRAINING = re.compile(r"([a-z]+_)?train(ing)?([_ -]?(set|data|images|\d+))?", re.IGNORECASE)
 _HELD_OUT = re.compile(
     r"([a-z]+_)?(val|valid|validation|dev|eval|test|testing)([_ -]?(set|data|images|\d+))?", re.IGNORECASE
@@ -37,12 +36,12 @@ def read_splits(root: str) -> list[Folder]:
     held_out = [name for name in names if _HELD_OUT.fullmatch(name)]
     rest = (name for name in names if name not in splits + held_out)
     # "train" is also a class, beside "bus" and "car".
-    if not splits or any(_is_image(path) for name in rest for path in _files(root, name)):
+    if not splits or any(is_image(path) for name in rest for path in _files(root, name)):
         return [read_folder(root)]
     folders = [_read(os.path.join(root, name)) for name in splits + held_out]
     if not folders[0].samples:
         raise _no_images(folders[0])
-    folders[0].strays += filter(_is_image, _files(root, None))
+    folders[0].strays += filter(is_image, _files(root, None))
     return folders
 
 
@@ -68,7 +67,7 @@ def _read(root: str) -> Folder:
     images: dict[str, str | None] = {}
     for name in [*names, None]:
         for path in _files(root, name):
-            if _is_image(path):
+            if is_image(path):
                 images[path] = name
             else:
                 folder.others[os.path.splitext(path)[1].lower() or "no suffix"] += 1
@@ -87,13 +86,9 @@ def _files(root: str, name: str | None) -> list[str]:
     return [os.path.join(root, folder, file) for folder, files in found for file in files]
 
 
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(_IMAGES)
-
-
 def _no_images(folder: Folder) -> UsageError:
     found = some(f"{count:,} {suffix}" for suffix, count in folder.others.most_common())
     return UsageError(
         f"{folder.root} holds no images{f', only other files ({found})' if found else ''}. "
-        f"Images end in {', '.join(_IMAGES)}."
+        f"Images end in {', '.join(IMAGE_SUFFIXES)}."
     )

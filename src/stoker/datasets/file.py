@@ -16,7 +16,7 @@ from stoker.fastpaths.layouts import NO_TARGET, Step
 from stoker.io import read
 from stoker.io.images import Encoded
 
-_IMAGES = (*IMG_EXTENSIONS, ".avif", ".gif", ".jfif", ".jpe")
+IMAGE_SUFFIXES = (*IMG_EXTENSIONS, ".avif", ".gif", ".jfif", ".jpe")
 
 
 class FileDataset(LoadingDataset):
@@ -65,14 +65,14 @@ class FileDataset(LoadingDataset):
                 "`paths` is a list of files in order, such as sorted(Path(folder).glob('*.png'))."
             )
         self._paths = Paths(_expanded(paths))
-        self._all_images = all(map(_is_image, self._paths))
+        self._all_images = all(map(is_image, self._paths))
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def _image(self, index: int) -> Any:
         path = self._paths[index]
-        if self.loader is None and _is_image(path):
+        if self.loader is None and is_image(path):
             return Encoded(path, self.mode, self.exif)
         return self._load(read if self.loader is None else self.loader, path)
 
@@ -91,8 +91,8 @@ class FileDataset(LoadingDataset):
         return None if self._all_images else "Files other than images are read one at a time."
 
 
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(_IMAGES)
+def is_image(path: str) -> bool:
+    return path.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _expanded(paths: Iterable[StrPath]) -> Iterator[str]:
