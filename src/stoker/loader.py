@@ -24,7 +24,7 @@ from stoker.engine.task import Job, OnError, SampleError, State
 from stoker.engine.worker import Home
 from stoker.explain import Explanation, explain, fusion_of
 from stoker.fastpaths import find_fusion, path_of
-from stoker.interop.rank_sampler import RankSampler
+from stoker.interop.rank_sampler import RankSampler, listen_for_epochs
 from stoker.samplers.standard import RandomSampler, SequentialSampler
 
 T_co = TypeVar("T_co", covariant=True)
@@ -154,6 +154,11 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         if num_workers == "auto":
             self._choose_num_workers()
         self._progress.watch(self._course())
+        self._listen_for_epochs(vars(self), self._progress)
+
+    def _listen_for_epochs(self, attributes: State, progress: Progress) -> None:
+        if progress.counts_epochs(self._course()) and not isinstance(self.sampler, RankSampler):
+            listen_for_epochs(attributes, progress.set_epoch)
 
     def _use_our_parts(self, default_sampler: bool, default_batches: bool, shuffle: bool) -> None:
         attributes = vars(self)  # torch forbids setting these once it has.
@@ -259,6 +264,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         state["_progress"] = progress = copy.copy(self._progress)
         if isinstance(self.sampler, RankSampler):
             state["sampler"] = RankSampler(self.sampler.source, self._fixed.process_group, progress.set_epoch)
+        self._listen_for_epochs(state, progress)
         return state
 
     def __setstate__(self, state: State) -> None:
