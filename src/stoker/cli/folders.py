@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from stoker.cli.outcome import UsageError, some
 from stoker.datasets.file import IMAGE_SUFFIXES, is_image
+from stoker.datasets.folder import IMG_EXTENSIONS
 from stoker.datasets.scan import list_folder, walk
 
 _TRAINING = re.compile(r"([a-z]+_)?train(ing)?([_ -]?(set|data|images|\d+))?", re.IGNORECASE)

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from stoker.datasets.folder import DatasetFolder, ImageFolder
     from stoker.datasets.image_table import ImageTable
     from stoker.datasets.mnist import MNIST, FashionMNIST
-    from stoker.datasets.split import stratified_split
-    from stoker.datasets.table import TableDataset
     from stoker.datasets.shards.dataset import TarShards
     from stoker.datasets.shards.writer import write_shards
+    from stoker.datasets.split import stratified_split
+    from stoker.datasets.table import TableDataset
     from stoker.datasets.voc import VOCDetection, VOCSegmentation
     from stoker.datasets.wrappers import CachedDataset, TransformedDataset
 
