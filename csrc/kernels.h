@@ -23,10 +23,10 @@ struct Taps {
     const int32_t* weights_of(int i) const { return &weights[size_t(i) * 2 * pairs()]; }
 };
 
-// (byte * unit - mean) * gain. Both factors are sums of two floats, which makes the products round as
-// divisions by 255 and by the standard deviation would.
+// (byte / 255 - mean) / deviation, rounded as divisions would but without one: the unit is a sum of two
+// floats, and the product with `gain`, the deviation's reciprocal, is corrected by its own remainder.
 struct Scaling {
-    float unit, unit_rest, mean, gain, gain_rest;
+    float unit, unit_rest, mean, deviation, gain;
 };
 
 struct Kernels {

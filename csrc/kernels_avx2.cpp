@@ -164,26 +164,23 @@ AVX2 void mirror(const Image& in, const Image& out) {
     }
 }
 
-AVX2 __m256 scale(__m256i bytes, __m256 unit, __m256 unit_rest, __m256 mean, __m256 gain, __m256 gain_rest) {
-    const __m256 x = _mm256_cvtepi32_ps(bytes);
-    const __m256 centred = _mm256_sub_ps(_mm256_fmadd_ps(x, unit, _mm256_mul_ps(x, unit_rest)), mean);
-    return _mm256_fmadd_ps(centred, gain, _mm256_mul_ps(centred, gain_rest));
-}
-
 // A scaling for each of eight lanes. `which(lane)` picks it.
 struct Lanes {
-    __m256 unit, unit_rest, mean, gain, gain_rest;
+    __m256 unit, unit_rest, mean, deviation, gain;
 
     template <class Which>
-    AVX2 Lanes(const Scaling* scalings, Which which) : unit(), unit_rest(), mean(), gain(), gain_rest() {
+    AVX2 Lanes(const Scaling* scalings, Which which) : unit(), unit_rest(), mean(), deviation(), gain() {
         for (int lane = 0; lane < 8; ++lane) {
             const Scaling& s = scalings[which(lane)];
             unit[lane] = s.unit, unit_rest[lane] = s.unit_rest, mean[lane] = s.mean;
-            gain[lane] = s.gain, gain_rest[lane] = s.gain_rest;
+            deviation[lane] = s.deviation, gain[lane] = s.gain;
         }
     }
     AVX2 __m256 operator()(__m256i bytes) const {
-        return scale(bytes, unit, unit_rest, mean, gain, gain_rest);
+        const __m256 x = _mm256_cvtepi32_ps(bytes);
+        const __m256 centred = _mm256_sub_ps(_mm256_fmadd_ps(x, unit, _mm256_mul_ps(x, unit_rest)), mean);
+        const __m256 guess = _mm256_mul_ps(centred, gain);
+        return _mm256_fmadd_ps(_mm256_fnmadd_ps(guess, deviation, centred), gain, guess);
     }
 };
 

@@ -98,7 +98,8 @@ float32x4x2_t scale(uint8x8_t bytes, Scaling s) {
         const float32x4_t x = vcvtq_f32_s32(numbers);
         const float32x4_t unit = vfmaq_n_f32(vmulq_n_f32(x, s.unit_rest), x, s.unit);
         const float32x4_t centred = vsubq_f32(unit, vdupq_n_f32(s.mean));
-        return vfmaq_n_f32(vmulq_n_f32(centred, s.gain_rest), centred, s.gain);
+        const float32x4_t guess = vmulq_n_f32(centred, s.gain);
+        return vfmaq_n_f32(guess, vfmsq_n_f32(centred, guess, s.deviation), s.gain);
     };
     const int16x8_t words = widen(bytes);
     return {{half(vmovl_s16(vget_low_s16(words))), half(vmovl_high_s16(words))}};

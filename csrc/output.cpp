@@ -7,15 +7,15 @@ namespace stoker {
 namespace {
 
 Scaling scaling(double unit, float mean, float deviation) {
-    const double gain = 1.0 / deviation;
-    return {float(unit), float(unit - float(unit)), mean, float(gain), float(gain - float(gain))};
+    return {float(unit), float(unit - float(unit)), mean, deviation, 1 / deviation};
 }
 
 bool reproduces(const Scaling& s, const uint8_t* table) {
     float results[256];
     for (int v = 0; v < 256; ++v) {
         const float centred = std::fma(float(v), s.unit, float(v) * s.unit_rest) - s.mean;
-        results[v] = std::fma(centred, s.gain, centred * s.gain_rest);
+        const float guess = centred * s.gain;
+        results[v] = std::fma(std::fma(-guess, s.deviation, centred), s.gain, guess);
     }
     return std::memcmp(results, table, sizeof results) == 0;
 }

@@ -9,7 +9,16 @@ import torch
 
 from stoker.base.dtypes import TORCH_DTYPES
 from stoker.base.workspace import current
-from stoker.collate.fields import Path, columns, field_name, is_container, map_leaves, rebuild, sample_name
+from stoker.collate.fields import (
+    TEXT,
+    Path,
+    columns,
+    field_name,
+    is_container,
+    map_leaves,
+    rebuild,
+    sample_name,
+)
 from stoker.interop.torch_data import collate_registered_with_torch
 
 _NUMBERS = (int, float, np.number, np.bool_)
@@ -37,7 +46,7 @@ def collate_field(values: Sequence[Any], path: Path) -> Any:
     first = values[0]
     if registered := collate_registered_with_torch(first):
         return registered(values)
-    if isinstance(first, str | bytes):
+    if isinstance(first, TEXT):
         return values
     if isinstance(first, np.ndarray):
         return _stack_arrays(values, path)

@@ -12,6 +12,10 @@ Path = tuple[Any, ...]
 #: Far above any real sample, and a quick end to one that contains itself.
 MAX_DEPTH = 100
 
+TEXT = (str, bytes)
+# The built-in types come first, since a check against an abstract class is several times as slow.
+_CONTAINERS = (tuple, list, dict, Mapping, Sequence)
+
 
 def field_name(path: Path) -> str:
     return "sample" + "".join(f"[{key!r}]" for key in path)
@@ -24,7 +28,7 @@ def sample_name(place: int, samples: Sequence[Any]) -> str:
 
 
 def is_container(value: Any) -> bool:
-    return isinstance(value, tuple | list | dict | Mapping | Sequence) and not isinstance(value, str | bytes)
+    return isinstance(value, _CONTAINERS) and not isinstance(value, TEXT)
 
 
 def columns(samples: Sequence[Any], path: Path) -> dict[Any, Sequence[Any]]:
@@ -33,7 +37,7 @@ def columns(samples: Sequence[Any], path: Path) -> dict[Any, Sequence[Any]]:
         raise ValueError(f"{field_name(path[:5])}... is nested more than {MAX_DEPTH} levels deep.")
     first = samples[0]
     try:
-        if not isinstance(first, Mapping):
+        if type(first) is tuple or not isinstance(first, Mapping):
             return dict(enumerate(zip(*samples, strict=True)))
         if len(set(map(len, samples))) == 1:
             return {key: [sample[key] for sample in samples] for key in first}
