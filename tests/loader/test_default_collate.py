@@ -40,6 +40,8 @@ LEAVES = [
     lambda n: np.array([str(n)]),
     lambda n: np.zeros((0, 2)),
     lambda n: np.arange(6).reshape(2, 3).T + n,
+    lambda n: np.arange(8)[:: n % 2 + 1][:4],
+    lambda n: np.arange(400.0) + n,
     lambda n: np.ones(n + 1),
     lambda n: np.ones((2, n + 1)),
     lambda n: np.ones(2, [np.int64, np.float32][n % 2]),

@@ -1,6 +1,7 @@
 """How samples become a batch when no `collate_fn` is given: by torch's rules, with clearer errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from stoker.interop.torch_data import collate_registered_with_torch
 
 _NUMBERS = (int, float, np.number, np.bool_)
 _NOT_NUMBERS = "SUO"  # NumPy's kinds for bytes, text and objects.
+_SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
+_SHORT_ROW_BYTES = 1024
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -100,12 +103,11 @@ def _stack_arrays(values: Sequence[npt.NDArray[Any]], path: Path) -> torch.Tenso
     if first.dtype.kind in _NOT_NUMBERS:
         raise _unsupported(values, 0, path)
     try:
-        # Joining checks the dtype and every dimension but the first, without a tensor for each sample.
-        if len(set(map(len, values))) == 1:
+        if _agree(map(_SHAPE, values)) and _agree(map(_DTYPE, values)):
             out = current.workspace.allocate((len(values), *first.shape), TORCH_DTYPES[first.dtype])
-            np.concatenate(values, out=out.numpy().reshape(-1, *first.shape[1:]), casting="no")
+            _copy_rows(values, out.numpy())
             return out
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, KeyError, AttributeError):
         pass  # Mixed dtypes are promoted, and mistakes explained, as for tensors.
     tensors = []
     for place, value in enumerate(values):
@@ -116,10 +118,23 @@ def _stack_arrays(values: Sequence[npt.NDArray[Any]], path: Path) -> torch.Tenso
     return stack_tensors(tensors, path)
 
 
+def _agree(values: Iterable[Any]) -> bool:
+    listed = list(values)
+    return listed.count(listed[0]) == len(listed)
+
+
+def _copy_rows(rows: Sequence[Any], out: npt.NDArray[Any]) -> None:
+    if rows[0].nbytes <= _SHORT_ROW_BYTES and rows[0].flags.c_contiguous:
+        # Joining fetches many rows from memory at once, where NumPy waits for each in turn.
+        out.data.cast("B")[:] = b"".join(rows)
+    else:
+        np.concatenate(rows, out=out.reshape(-1, *out.shape[2:]))
+
+
 def _stack_numbers(values: Sequence[Any], path: Path) -> torch.Tensor:
     kind = type(values[0])
     try:
-        if len(set(map(type, values))) == 1:
+        if _agree(map(type, values)):
             return torch.from_numpy(np.fromiter(values, kind, len(values)))
     except (TypeError, ValueError, OverflowError):
         pass  # Such as an enum, or an integer too large: torch's rules and errors apply.

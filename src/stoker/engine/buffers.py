@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ SMALLEST_SHARED = 1 << 16
 _SMALLEST_PRIVATE = 1 << 20
 # Bounds the descriptors that travel with one batch.
 _MOST_BUFFERS_A_TASK = 16
-# A free buffer is given back to the system once this many tasks have done without it.
+# A free buffer is given back to the system once this many tasks of each worker have done without it.
 _IDLE_TASKS = 8
 _ALIGNMENT = 64
 # The oldest buffer that fits is lent, so that spare ones become idle.
@@ -57,10 +58,12 @@ class Buffer:
 
 
 class BufferPool:
-    """One worker's buffers. It never waits for one to come back: it makes another."""
+    """The buffers of the workers in one process. It never waits for one to come back: it makes another."""
 
-    def __init__(self, shared: bool) -> None:
+    def __init__(self, shared: bool, workers: int = 1) -> None:
         self._shared = shared
+        self._idle_tasks, self._most_lent = _IDLE_TASKS * workers, _MOST_BUFFERS_A_TASK * workers
+        self._lock = threading.Lock()
         self._smallest = SMALLEST_SHARED if shared else _SMALLEST_PRIVATE
         self._buffers: dict[int, Buffer] = {}
         #: Those that nobody holds. A user may keep thousands, which no search should pass over.
@@ -69,36 +72,38 @@ class BufferPool:
         self._task = 0
         #: The keys of buffers that a holder has let go of.
         self.returned: deque[int] = deque()
-        #: The buffers lent during the current task.
+        #: The buffers lent since the latest task began.
         self.lent: list[Buffer] = []
 
     def next_task(self) -> list[int]:
         """Start a task, and give the keys of the buffers that were freed for being idle."""
         if not self._buffers:
             return []
-        self._task += 1
-        self.lent = []
-        self._collect()
-        cutoff = self._task - _IDLE_TASKS
-        idle = [key for key, held in self._free.items() if held.last_task < cutoff]
-        for key in idle:
-            del self._buffers[key], self._free[key]
+        with self._lock:
+            self._task += 1
+            self.lent = []
+            self._collect()
+            cutoff = self._task - self._idle_tasks
+            idle = [key for key, held in self._free.items() if held.last_task < cutoff]
+            for key in idle:
+                del self._buffers[key], self._free[key]
         return idle
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
-        if size < self._smallest or len(self.lent) >= _MOST_BUFFERS_A_TASK:
+        if size < self._smallest or len(self.lent) >= self._most_lent:
             return allocate_plainly(shape, dtype)
         # Detached, or autograd would treat the batch as a view, which may do less than a tensor.
         return torch.frombuffer(self.lend(size), dtype=dtype).view(tuple(shape)).detach()
 
     def lend(self, size: int) -> Bytes:
-        self._collect()
-        fitting = (held for held in self._free.values() if size <= len(held.memory) <= 4 * size)
-        buffer = min(fitting, key=_KEY, default=None) or self._add(size)
-        self._free.pop(buffer.key, None)
-        buffer.holders += 1
-        self.lent.append(buffer)
+        with self._lock:
+            self._collect()
+            fitting = (held for held in self._free.values() if size <= len(held.memory) <= 4 * size)
+            buffer = min(fitting, key=_KEY, default=None) or self._add(size)
+            self._free.pop(buffer.key, None)
+            buffer.holders += 1
+            self.lent.append(buffer)
         return np.asarray(Lease(buffer.memory[:size], buffer.key, self.returned))
 
     def _collect(self) -> None:

@@ -42,10 +42,11 @@ class ThreadExecutor(Executor):
         self._queues: list[SimpleQueue[Task | None]] = [SimpleQueue() for _ in workers]
         self._statuses = [[0, 0, STARTING] for _ in workers]
         device = torch.accelerator.current_device_index() if pinned else None
+        pool = BufferPool(shared=False, workers=job.num_workers)  # A pool each would hold more spares.
         self._threads = [
             threading.Thread(
                 target=self._serve,
-                args=(_own(job), n, base_seed + n, device),
+                args=(_own(job), n, base_seed + n, pool, device),
                 name=f"stoker-{n}",
                 daemon=True,
             )
@@ -54,11 +55,10 @@ class ThreadExecutor(Executor):
         for thread in self._threads:
             thread.start()
 
-    def _serve(self, job: Job, number: int, seed: int, device: int | None) -> None:
+    def _serve(self, job: Job, number: int, seed: int, pool: BufferPool, device: int | None) -> None:
         if device is not None:
             torch.accelerator.set_device_index(device)  # Or pinning would open a context on device 0.
         thread_worker.info = WorkerInfo(number, job.num_workers, seed, job.dataset, worker_method="thread")
-        pool = BufferPool(shared=False)
         worker = Worker(job, "threads", local_allocator(pool, device is not None), self._statuses[number])
         started = False
         while (task := self._queues[number].get()) is not None and not self.closed:
