@@ -10,7 +10,8 @@ import sys, torch, torch.utils.data
 before = {name.partition(".")[0] for name in sys.modules}
 import stoker
 added = {name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_module_names
-print(*sorted(name for name in added if not name.startswith(("_", "cython"))), "stoker.datasets" in sys.modules)
+print(*sorted(name for name in added if not name.startswith(("_", "cython"))))
+print("stoker.datasets" in sys.modules)
 """
 
 

@@ -3,6 +3,7 @@ import io
 import itertools
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import tarfile
@@ -362,8 +363,11 @@ def test_mutated_shards_lose_nothing_silently(tmp_path_factory, changes, zipped)
     path = tmp_path_factory.getbasetemp() / ("mutated.tgz" if zipped else "mutated.tar")
     pack(path, [(f"é{n}.bin", b"x") for n in range(3)], tarfile.PAX_FORMAT)
     data = bytearray(path.read_bytes())
+    # No checksum covers a long name, so a change there makes another sound archive.
+    names = {at for found in re.finditer(rb"path=.*", data) for at in range(*found.span())}
     for place, byte in changes:
-        data[place % len(data)] = byte
+        if place % len(data) not in names:
+            data[place % len(data)] = byte
     path.write_bytes(data)
     with placed() as errors:
         assert len(list(TarShards(path))) == 3 or errors

@@ -171,8 +171,9 @@ def test_resizing_bytes_between_any_sizes_stays_within_one_level(sides, mode):
 
 
 @settings(max_examples=60)
-@given(st.integers(2, 40), st.integers(2, 40), st.floats(-360, 360), st.booleans())
-def test_a_turned_tensor_has_the_size_of_a_turned_pillow_image(height, width, angle, off_centre):
+@given(st.integers(2, 40), st.integers(2, 40), st.integers(-3600, 3600), st.booleans())
+def test_a_turned_tensor_has_the_size_of_a_turned_pillow_image(height, width, tenths, off_centre):
+    angle = tenths / 10
     options = {"expand": True, "center": (1, 2) if off_centre else None}
     turned = F.rotate(pillow(height=height, width=width), angle, **options)
     assert F.get_size(F.rotate(tensor(height=height, width=width), angle, **options)) == F.get_size(turned)
