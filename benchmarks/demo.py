@@ -16,7 +16,7 @@ from benchmarks.turns import SideFailed
 ROUNDS = 3
 STEPS = 16
 #: The decoding that an epoch may hold, in seconds on one core. Larger photos come in smaller batches.
-DECODING_BUDGET = 4.0
+DECODING_BUDGET = 6.0
 
 
 def batch_size_for(found: list[Path]) -> int:
@@ -28,13 +28,14 @@ def batch_size_for(found: list[Path]) -> int:
         except OSError as error:
             raise SystemExit(f"Cannot read {photo} ({error}). `stoker check` lists damaged files.") from None
     seconds_a_photo = (perf_counter() - started) / len(few)
-    return max(1, min(64, int(DECODING_BUDGET / STEPS / seconds_a_photo)))
+    fitting = DECODING_BUDGET / STEPS / seconds_a_photo
+    return next((size for size in (64, 32, 16, 8, 4, 2) if size <= fitting), 1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.demo", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="your photos (default: scikit-learn's samples)")
-    folder = parser.parse_args().folder or data.shipped_photos()
+    folder = (parser.parse_args().folder or data.shipped_photos()).expanduser()
     found = data.find_photos(folder)
     batch_size = batch_size_for(found)
     count = STEPS * batch_size
