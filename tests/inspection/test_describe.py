@@ -117,3 +117,14 @@ def test_a_range_taken_in_pieces_is_that_of_the_whole(values, piece):
     assert (found.nans, found.infinities) == (np.isnan(values).sum(), np.isinf(values).sum())
     assert (found.low, found.high) == (finite.min(initial=np.inf), finite.max(initial=-np.inf))
     assert found.finite == finite.size
+
+
+def test_another_librarys_array_gives_its_shape_and_is_not_read():
+    class Lazy:
+        __slots__ = ()
+        shape, dtype = (5, 2), "int8"
+
+        def __array__(self):
+            raise AssertionError
+
+    assert describe(Lazy()).rows[0][2:5] == ("Lazy", "(5, 2)", "int8")

@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -305,3 +306,24 @@ def test_real_detection_batches_get_their_category_names(data):
 def test_a_batch_on_a_gpu():
     batch = photos(), {"boxes": torch.tensor([[BOX]] * 2)}
     assert show((batch[0].cuda(), {"boxes": batch[1]["boxes"].cuda()})) == show(batch)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        SimpleNamespace(coco=SimpleNamespace(cats={1: {"id": 1, "name": "tench"}})),
+        SimpleNamespace(class_to_idx={"tench": 1, "Tinca tinca": 1}),
+        SimpleNamespace(classes=[("carp",), ("tench", "Tinca tinca")]),
+    ],
+)
+def test_names_come_from_torchvisions_coco_and_imagenet(source):
+    assert show((black(), 1), source=source) == show((black(), "tench")) != show((black(), 1))
+
+
+def test_an_accent_does_not_cost_the_letter():
+    assert show((black(), "crème brûlée")) == show((black(), "creme brulee"))
+
+
+def test_a_path_without_a_suffix_gets_a_png(tmp_path):
+    show(black(), tmp_path / "grid")
+    assert (tmp_path / "grid").read_bytes().startswith(b"\x89PNG")

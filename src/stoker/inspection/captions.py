@@ -12,7 +12,8 @@ _LEAST_SHARE = 0.05
 
 
 def name_of(label: Any, classes: Mapping[Any, Any]) -> str:
-    name = str(classes.get(label, label))
+    name = classes.get(label, label)
+    name = str(name[0] if isinstance(name, tuple) and name else name)  # ImageNet lists synonyms.
     # Pillow's own font has few letters beyond ASCII, so such a name keeps its number.
     return name if name.isascii() or isinstance(label, str) else f"{label}: {name}"
 

@@ -199,12 +199,17 @@ def _numbers(row: Row, numbers: list[Any]) -> Row:
 
 def _others(row: Row, values: list[Any]) -> Row:
     """Only text is quoted: the `repr` of an unknown object may be slow, huge or broken."""
-    if not isinstance(values[0], str | bytes | os.PathLike):
-        return row
-    texts = [os.fspath(value) for value in values]
-    quoted = [printable(repr(text[:40])) + "..." * (len(text) > 40) for text in texts[:2]]
-    length = f"length {_span([len(text) for text in texts])}"
-    return row._replace(shape=length, values=", ".join(quoted + ["..."] * (len(texts) > 2)))
+    first = values[0]
+    if isinstance(first, str | bytes | os.PathLike):
+        texts = [os.fspath(value) for value in values]
+        quoted = [printable(repr(text[:40])) + "..." * (len(text) > 40) for text in texts[:2]]
+        length = f"length {_span([len(text) for text in texts])}"
+        return row._replace(shape=length, values=", ".join(quoted + ["..."] * (len(texts) > 2)))
+    if hasattr(first, "__array__") and isinstance(getattr(first, "shape", None), tuple):
+        # A table, or another library's array. Its values may lie on a disk or be yet to compute.
+        dtype = shortened(str(getattr(first, "dtype", "")), 30)
+        return row._replace(shape=_shape([value.shape for value in values]), dtype=dtype)
+    return row
 
 
 def _with_range(row: Row, found: Range, notes: list[str]) -> Row:

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from stoker.inspection.captions import name_of
 from stoker.inspection.ranges import Array
 from stoker.inspection.scenes import Scene
-from stoker.inspection.text import printable
+from stoker.inspection.text import drawable
 
 Colour = tuple[int, int, int]
 
@@ -100,7 +100,7 @@ class Painter:
         draw.text((round(left) + 2, round(top)), text, INK, self.font)
 
     def _clipped(self, text: str, width: int) -> str:
-        text = printable(text[:width])
+        text = drawable(text[:width])
         if self.font.getlength(text) <= width:
             return text
         return text[: self._fitting(text, width - self.font.getlength("..."))] + "..."
@@ -110,7 +110,7 @@ class Painter:
 
     def _lines(self, captions: list[str], width: int) -> list[str]:
         captions = [caption for caption in captions if caption]
-        if len(captions) == 1 and self.font.getlength(text := printable(captions[0][: 2 * width])) > width:
+        if len(captions) == 1 and self.font.getlength(text := drawable(captions[0][: 2 * width])) > width:
             end = self._fitting(text, width)
             end = text.rfind(" ", 0, end) + 1 or end
             captions = [text[:end].rstrip(), text[end:]]

@@ -22,10 +22,12 @@ def classes_of(source: Any) -> Any:
     """Class names, as a list or by label."""
     for part in _parts(source, set()):
         if isinstance(labels := getattr(part, "class_to_idx", None), Mapping):
-            return {label: name for name, label in labels.items()}
+            return {label: name for name, label in reversed(list(labels.items()))}  # The first of synonyms.
         for name in ("categories", "classes"):
             if isinstance(names := getattr(part, name, None), Mapping | list | tuple) and names:
                 return names
+        if isinstance(categories := getattr(getattr(part, "coco", None), "cats", None), Mapping):
+            return {label: category.get("name", label) for label, category in categories.items()}
     return None
 
 

@@ -68,7 +68,7 @@ def show(
     columns = columns or columns_for(len(scenes), len(scenes[0].views), painter.size)
     sheet = painter.grid(tiles, columns, f"{len(samples):,} of {total:,} samples" * (total > len(samples)))
     if path is not None:
-        sheet.save(os.path.expanduser(path))
+        sheet.save(os.path.expanduser(path), None if os.path.splitext(path)[1] else "PNG")
     return sheet
 
 
