@@ -125,3 +125,17 @@ def test_only_a_few_files_are_under_way(monkeypatch):
 def test_real_files_of_every_kind_agree_with_the_dataset(stoker, data):
     status, found, _ = stoker("check", data / "images", "--json")
     assert status == 0 and found["images"] == len(datasets.ImageFolder(data / "images"))
+
+
+def test_another_folder_beside_the_splits_is_no_class_and_no_leak(stoker, put):
+    put("d/train/ant/1.png", "d/train/bee/1.png", "d/val/ant/1.png", "d/extra_train/ant/1.png")
+    shutil.copytree("d/val", "d/originals")
+    found = stoker("check", "d", "--json")[1]
+    assert (found["folder"], found["classes"]) == ("d/train", {"ant": 1, "bee": 1})
+    assert found["left_out"] == ["d/originals/ant/1.png"]
+    assert [other["in_both"] for other in found["validation"]] == [[], []]
+
+
+def test_a_folder_one_level_too_high_is_pointed_out(stoker, put):
+    put("d/images/ant/1.png", "d/images/bee/1.png")
+    assert "The only class is images" in stoker("check", "d")[1]

@@ -213,3 +213,19 @@ def test_a_terminal_gets_a_bar_that_is_drawn_over(capsys, monkeypatch):
     out, err = capsys.readouterr()
     assert not out and err.count("\n") == 1
     assert err.split("\r")[1] == "Reading [##########..........] 1 of 2 files, 0:02 left\x1b[K"
+
+
+def test_preview_tells_apart_classes_that_the_font_cannot_spell(stoker, put):
+    put("e/猫/1.png")
+    stoker("preview", "e", "-o", "alone.png")
+    Path("e/犬").mkdir()
+    stoker("preview", "e", "-o", "second.png")
+    assert Path("alone.png").read_bytes() != Path("second.png").read_bytes()
+
+
+def test_bench_recommends_a_dataset_that_reads_the_folder(stoker, monkeypatch):
+    monkeypatch.setattr(
+        "stoker.cli.bench._race", lambda entered, *_: {setting: [1 + setting.cache] for setting in entered}
+    )
+    assert "ImageFolder(folder, transform, cache=" in stoker("bench", "d")[1]
+    assert "FileDataset(paths, labels, transform, cache=" in stoker("bench", "d/ant")[1]

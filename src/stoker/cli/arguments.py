@@ -15,7 +15,7 @@ examples:
   stoker bench data/train --batch-size 128
   stoker pack data/train shards
 
-exit status: 0 done, 1 damaged files, 2 a mistake in the command or its paths"""
+exit status: 0 done, 1 damaged files, 2 a mistake in the command or its paths, 3 a fault in Stoker"""
 
 
 def parser() -> argparse.ArgumentParser:

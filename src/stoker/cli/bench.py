@@ -71,7 +71,7 @@ def run(options: Namespace) -> Outcome:
         "speedup": best["stoker"] / best["torch"],
         "recommended": recommend(medians, whole),
     }
-    return Outcome(data, [*_report(data), *skipped])
+    return Outcome(data, [*_report(data, bool(folder.classes)), *skipped])
 
 
 def _race(entered: list[Setting], work: Work, rounds: int, torchvision: Any) -> dict[Setting, list[float]]:
@@ -108,7 +108,7 @@ def recommend(rates: dict[Setting, float], decoded_bytes: int) -> dict[str, dict
     return {"loader": loader, "dataset": {"cache": cache} if chosen.cache else {}}
 
 
-def _report(data: dict[str, Any]) -> list[str]:
+def _report(data: dict[str, Any], has_classes: bool) -> list[str]:
     lines = [
         f"{data['folder']}: {data['samples']:,} samples a pass from {counted(data['files'], 'file')}, "
         f"{data['size']} x {data['size']}, batches of {data['batch_size']}, {counted(data['cpus'], 'CPU')}",
@@ -130,12 +130,13 @@ def _report(data: dict[str, Any]) -> list[str]:
         "".join(f", {name}={value!r}" for name, value in data["recommended"][part].items())
         for part in ("loader", "dataset")
     )
+    opening = "ImageFolder(folder, transform" if has_classes else "FileDataset(paths, labels, transform"
     return [
         *lines,
         "",
         f"Without a cache, Stoker's best is {data['speedup']:.1f} times as fast as torch's best.",
         "Recommended:",
-        *([f"  dataset = stoker.datasets.ImageFolder(folder, transform{dataset})"] if dataset else []),
+        *([f"  dataset = stoker.datasets.{opening}{dataset})"] if dataset else []),
         f"  loader = stoker.DataLoader(dataset, batch_size={data['batch_size']}, shuffle=True{loader})",
         "The files were in the system's cache, and no model ran. In training, ask loader.stats().",
     ]

@@ -86,6 +86,8 @@ def _balance(classes: dict[str, int]) -> list[str]:
         return []
     ranked = sorted(classes.items(), key=lambda pair: -pair[1])
     most, fewest = ranked[0][1], ranked[-1][1]
+    if len(ranked) == 1:
+        return ["", f"The only class is {ranked[0][0]}. If the classes lie inside it, check that folder."]
     if most == fewest:
         return ["", f"Each class has {counted(most, 'image')}: {some(classes, most=10)}"]
     half = _MOST_CLASSES // 2

@@ -33,16 +33,16 @@ def read_splits(root: str) -> list[Folder]:
     """The folder itself, or if it holds train/ and the like, those, with the training set first."""
     root = _existing(root)
     names, _ = list_folder(root)
-    splits = [name for name in names if _TRAINING.fullmatch(name)]
-    held_out = [name for name in names if _HELD_OUT.fullmatch(name)]
-    rest = (name for name in names if name not in splits + held_out)
-    # "train" is also a class, beside "bus" and "car".
-    if not splits or any(is_image(path) for name in rest for path in _files(root, name)):
+    splits = sorted(filter(_TRAINING.fullmatch, names), key=len)  # "train" before "extra_train".
+    held_out = list(filter(_HELD_OUT.fullmatch, names))
+    rest = [name for name in names if name not in splits + held_out]
+    # With no split held out, "train" may be a class, beside "bus" and "car".
+    if not splits or (not held_out and any(is_image(path) for name in rest for path in _files(root, name))):
         return [read_folder(root)]
     folders = [_read(os.path.join(root, name)) for name in splits + held_out]
     if not folders[0].samples:
         raise _no_images(folders[0])
-    folders[0].strays += filter(is_image, _files(root, None))
+    folders[0].strays += [path for name in [*rest, None] for path in _files(root, name) if is_image(path)]
     return folders
 
 

@@ -44,8 +44,10 @@ def run(options: Namespace) -> Outcome:
     repeated = [path for path in paths for _ in range(options.views)]
     dataset = FileDataset(repeated, transform=transforms.Compose([*steps, transforms.PILToTensor()]))
     images: torch.Tensor = next(iter(DataLoader(dataset, len(repeated), seed=options.seed)))
-    captions = [folder.samples[path] or os.path.basename(path) for path in paths]
-    show((images.view(len(paths), -1, *images.shape[1:]), captions), output, limit=len(paths), size=side)
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(folder.classes)}
+    labels = [numbers.get(folder.samples[path], os.path.basename(path)) for path in paths]
+    views = images.view(len(paths), -1, *images.shape[1:])
+    show((views, labels), output, classes=folder.classes, limit=len(paths), size=side)
     names = [type(step).__name__ for step in steps]
     summary = f"Wrote {output}: {counted(len(paths), 'image')} after {', '.join(names)}."
     return Outcome(data | {"transforms": names}, [summary, *skipped])

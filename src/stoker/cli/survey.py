@@ -13,7 +13,7 @@ Copies = dict[bytes, list[str]]
 
 
 def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]:
-    """Every image is decoded, but the counts and the mean are those of the sound samples alone."""
+    """Every image is decoded, but all other figures are those of the sound samples alone."""
     damaged, turned = [], []
     copies: Copies = defaultdict(list)
     classes = dict.fromkeys(folder.classes, 0)
@@ -24,9 +24,9 @@ def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]
         if isinstance(file, Damaged):
             damaged.append(file._asdict())
             continue
-        copies[file.digest].append(file.path)
         if file.path not in folder.samples:
             continue
+        copies[file.digest].append(file.path)
         if (name := folder.samples[file.path]) is not None:
             classes[name] += 1
         modes[file.mode] += 1
@@ -45,7 +45,7 @@ def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]
         "damaged": damaged,
         "duplicates": duplicates,
         "duplicates_across_classes": [
-            paths for paths in duplicates if len({folder.samples.get(path) for path in paths} - {None}) > 1
+            paths for paths in duplicates if len({folder.samples[path] for path in paths}) > 1
         ],
         "classes": classes,
         "sizes": _sizes(sizes) if sizes else None,
