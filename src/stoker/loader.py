@@ -5,7 +5,6 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import torch
@@ -14,36 +13,21 @@ import torch.utils.data
 from stoker.collate.default import default_collate, default_convert
 from stoker.engine.autotune import choose_num_workers, usable_cpus
 from stoker.engine.batching import Batching, Distributed
+from stoker.engine.course import Course
 from stoker.engine.crew import Crew, Staffing
 from stoker.engine.device import Transfer
 from stoker.engine.epoch import Delivery, Epoch, EpochIterator
-from stoker.engine.progress import Course, Progress
-from stoker.engine.ranks import Ranks
+from stoker.engine.placement import ExecutorName, Placement
+from stoker.engine.progress import Progress
 from stoker.engine.stats import Stats, Tally
 from stoker.engine.task import Job, OnError, SampleError, State
 from stoker.engine.worker import Home
 from stoker.explain import Explanation, explain, fusion_of
 from stoker.fastpaths import find_fusion, path_of
-from stoker.interop.rank_sampler import RankSampler, listen_for_epochs
+from stoker.interop.rank_sampler import EpochSampler, RankSampler, source_of
 from stoker.samplers.standard import RandomSampler, SequentialSampler
 
 T_co = TypeVar("T_co", covariant=True)
-ExecutorName = Literal["auto", "processes", "threads"]
-
-_OUR_COLLATE: dict[Any, Any] = {
-    torch.utils.data.default_collate: default_collate,
-    torch.utils.data.default_convert: default_convert,
-}
-
-
-@dataclass(frozen=True)
-class _Fixed:
-    """Arguments whose attributes are only for reading: subclasses written for torch use these names too."""
-
-    executor: ExecutorName
-    distributed: Distributed
-    process_group: "torch.distributed.ProcessGroup | None"
-    device: torch.device | None
 
 
 class _Errors:
@@ -72,6 +56,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     later has no effect.
     """
 
+    # Copies, for users and Lightning to read. Subclasses written for torch may put these names to other uses.
     seed: int | None
     executor: ExecutorName
     distributed: Distributed
@@ -109,7 +94,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         process_group: "torch.distributed.ProcessGroup | None" = None,
         device: torch.device | str | int | None = None,
     ) -> None:
-        self._fixed = _Fixed(
+        self._placement = Placement(
             _one_of("executor", executor, get_args(ExecutorName)),
             _one_of("distributed", distributed, (False, True, "exact")),
             process_group,
@@ -120,16 +105,12 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self.max_restarts = _count("max_restarts", max_restarts)
         self.fuse = fuse
         self._progress = Progress(None if seed is None else _integer("seed", seed))
-        for name, value in (vars(self._fixed) | {"seed": self._progress.seed}).items():
-            if not hasattr(self, name):
-                vars(self)[name] = value  # Lightning rebuilds a loader from `vars`.
+        shown = vars(self._placement) | {"seed": self._progress.seed}
+        self._overrule(**{name: value for name, value in shown.items() if not hasattr(self, name)})
         self._start_afresh()
-        if process_group is not None and not distributed:
-            raise ValueError("process_group names the ranks to shard over, so it needs distributed=True.")
         if isinstance(num_workers, str):
             _one_of("num_workers", num_workers, ("auto",))
-        if isinstance(sampler, RankSampler):  # A framework is rebuilding a loader from its attributes.
-            sampler = sampler.source
+        sampler = source_of(sampler)  # A framework may be rebuilding a loader from its attributes.
         # torch checks its own arguments, and nothing else of it ever runs.
         super().__init__(
             dataset,
@@ -154,31 +135,43 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         if num_workers == "auto":
             self._choose_num_workers()
         self._progress.watch(self._course())
-        self._listen_for_epochs(vars(self), self._progress)
+        self._overrule(**self._listeners(self._progress))
 
-    def _listen_for_epochs(self, attributes: State, progress: Progress) -> None:
-        if progress.counts_epochs(self._course()) and not isinstance(self.sampler, RankSampler):
-            listen_for_epochs(attributes, progress.set_epoch)
+    def _overrule(self, **attributes: Any) -> None:
+        """Set attributes past torch's `__setattr__`, which refuses some, and past a subclass's properties."""
+        vars(self).update(attributes)
 
     def _use_our_parts(self, default_sampler: bool, default_batches: bool, shuffle: bool) -> None:
-        attributes = vars(self)  # torch forbids setting these once it has.
-        self.collate_fn = next(
-            (ours for its, ours in _OUR_COLLATE.items() if its is self.collate_fn), self.collate_fn
-        )
+        if self.collate_fn is torch.utils.data.default_collate:
+            self.collate_fn = default_collate
+        elif self.collate_fn is torch.utils.data.default_convert:
+            self.collate_fn = default_convert
         if self._is_stream:
             return
         dataset: Any = self.dataset
         if default_sampler:
             ours = RandomSampler(dataset, generator=self.generator) if shuffle else SequentialSampler(dataset)
-            attributes["sampler"] = ours
+            self._overrule(sampler=ours)
         if default_batches and self.batch_size is not None:
             # It is read but never run. Lightning takes any type but torch's for one of the user's.
             batches = torch.utils.data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
-            attributes["batch_sampler"] = batches
-        if self._fixed.distributed and not isinstance(self.sampler, torch.utils.data.DistributedSampler):
-            attributes["sampler"] = RankSampler(
-                self.sampler, self._fixed.process_group, self._progress.set_epoch
-            )
+            self._overrule(batch_sampler=batches)
+
+    def _listeners(self, progress: Progress) -> State:
+        """Frameworks tell the epoch to samplers alone. These attributes pass it on."""
+        sampler, counts = source_of(self.sampler), progress.counts_epochs(self._course())
+        if self._is_stream:
+            listen = progress.announce_epoch if counts else progress.read_ahead.announce
+            return {"sampler": EpochSampler(sampler, listen)}
+        if self._placement.distributed and not isinstance(sampler, torch.utils.data.DistributedSampler):
+            return {"sampler": RankSampler(sampler, self._placement.process_group, progress.set_epoch)}
+        if not counts or self.batch_sampler is None:
+            return {}
+        if self.batch_size is None:  # The batch sampler is the user's, and the sampler an unused default.
+            return {"sampler": EpochSampler(sampler, progress.set_epoch)}
+        batches: Any = copy.copy(self.batch_sampler)  # Users seldom look inside this one.
+        batches.sampler = EpochSampler(source_of(batches.sampler), progress.set_epoch)
+        return {"batch_sampler": batches}
 
     def _choose_num_workers(self) -> None:
         job = self._job()
@@ -189,7 +182,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         if not self.num_workers and self.timeout:
             self.num_workers = 1
         if not self.num_workers:
-            vars(self).update(prefetch_factor=None, persistent_workers=False)
+            self._overrule(prefetch_factor=None, persistent_workers=False)
             self.multiprocessing_context = None
 
     def _start_afresh(self) -> None:
@@ -208,7 +201,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             raise AssertionError("prefetch_factor must be at least 1.")
         self._tally = Tally()
         course, pin_memory = self._course(), self._can_pin()
-        pinned = pin_memory or (self._fixed.device is not None and self._fixed.device.type == "cuda")
+        pinned = pin_memory or self._placement.device_type == "cuda"
         persistent = self.persistent_workers and self.num_workers > 0
         staffing = Staffing(
             self._home(course.job), self.num_workers, self.multiprocessing_context, pinned, persistent
@@ -218,7 +211,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return EpochIterator(epoch, self.__len__)
 
     def __len__(self) -> int:
-        if self._is_stream or not self._fixed.distributed:
+        if self._is_stream or not self._placement.distributed:
             return super().__len__()
         return self._batching().length()
 
@@ -235,7 +228,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         seed = self._progress.seed
         self._progress.load(state_dict, self._course())
         if self._progress.seed != seed:
-            vars(self)["seed"] = self._progress.seed
+            self._overrule(seed=self._progress.seed)
         if self._is_stream:
             self._crew.close()  # Persistent workers may keep a position in their copy of the dataset.
 
@@ -261,14 +254,11 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def __getstate__(self) -> State:
         """A copy has the settings and the epoch number, but neither workers nor a running epoch."""
         state = {name: value for name, value in vars(self).items() if name not in ("_crew", "_tally")}
-        state["_progress"] = progress = copy.copy(self._progress)
-        if isinstance(self.sampler, RankSampler):
-            state["sampler"] = RankSampler(self.sampler.source, self._fixed.process_group, progress.set_epoch)
-        self._listen_for_epochs(state, progress)
-        return state
+        progress = copy.copy(self._progress)
+        return state | {"_progress": progress} | self._listeners(progress)
 
     def __setstate__(self, state: State) -> None:
-        vars(self).update(state)
+        self._overrule(**state)
         self._start_afresh()
 
     def check_worker_number_rationality(self) -> None:
@@ -279,7 +269,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return isinstance(self.dataset, torch.utils.data.IterableDataset)
 
     def _job(self) -> Job:
-        ranks = Ranks.of(self._fixed.process_group)
+        ranks = self._placement.ranks
         return Job(
             dataset=self.dataset,
             collate_fn=self.collate_fn,
@@ -292,45 +282,42 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             path_of=path_of,
             on_error=self.on_error,
             max_errors=self.max_errors,
-            refill=self.on_error == "skip" and self._fixed.distributed is True,
-            defer_scaling=self._fixed.device is not None and self._fixed.device.type != "cpu",
+            refill=self.on_error == "skip" and self._placement.equal_steps,
+            defer_scaling=self._placement.device_type != "cpu",
             rank=ranks.rank,
             world_size=ranks.size,
-            distributed=bool(self._fixed.distributed),
+            distributed=bool(self._placement.distributed),
         )
 
     def _batching(self) -> Batching:
-        sampler = self.sampler.source if isinstance(self.sampler, RankSampler) else self.sampler
-        return Batching.of(sampler, self.batch_sampler, self._fixed.distributed, self._fixed.process_group)
+        sampler, placement = source_of(self.sampler), self._placement
+        return Batching.of(sampler, self.batch_sampler, placement.distributed, placement.process_group)
 
     def _course(self) -> Course:
-        return Course(
-            self._job(), None if self._is_stream else self._batching(), bool(self._fixed.distributed)
-        )
+        return Course(self._job(), None if self._is_stream else self._batching())
 
     def _home(self, job: Job) -> Home:
         if not self.num_workers:
             return "inline"
-        if self._fixed.executor != "auto":
-            return self._fixed.executor
+        if self._placement.executor != "auto":
+            return self._placement.executor
         wants_processes = self.worker_init_fn or self.timeout or self.multiprocessing_context
         return "processes" if wants_processes or fusion_of(job).batch is None else "threads"
 
     def _delivery(self, pin_memory: bool) -> Delivery:
-        ranks = Ranks.of(self._fixed.process_group)
-        copies_ahead = self._fixed.device is not None and self._fixed.device.type == "cuda"
+        placement = self._placement
+        copies_ahead = placement.device_type == "cuda"
+        in_lockstep = self._is_stream and placement.equal_steps and placement.ranks.size > 1
         return Delivery(
             window=(self.prefetch_factor or 2) * self.num_workers or int(copies_ahead),
             # One rank's checkpoint can stand for all only if they deliver in one order.
-            in_order=self.in_order or not self.num_workers or bool(self._fixed.distributed),
+            in_order=self.in_order or not self.num_workers or bool(placement.distributed),
             timeout=self.timeout,
             max_restarts=self.max_restarts,
             generator=self.generator,
             pin_memory=pin_memory,
-            transfer=None if self._fixed.device is None else Transfer(self._fixed.device),
-            lockstep=ranks
-            if self._is_stream and self._fixed.distributed is True and ranks.size > 1
-            else None,
+            transfer=None if placement.device is None else Transfer(placement.device),
+            lockstep=placement.ranks if in_lockstep else None,
             warned=self._warned,
         )
 

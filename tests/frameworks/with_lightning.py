@@ -6,9 +6,9 @@ import os
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from loader_helpers import Faulty, Noisy
+from loader_helpers import Faulty, Noisy, Resumable
 
-from stoker import DataLoader
+from stoker import DataLoader, default_collate
 from stoker.datasets import TarShards
 from stoker.samplers import BucketBatchSampler
 
@@ -102,6 +102,9 @@ RESUMED = {
         Noisy(SIZE), batch_sampler=BucketBatchSampler([2] * SIZE, 8), seed=1, distributed=ranks() > 1
     ),
     "shards": lambda folder: DataLoader(TarShards(folder / "shards", 3, fields=["cls"]), 4, distributed=True),
+    "unseeded stream": lambda _: DataLoader(
+        Resumable(SIZE), 4, collate_fn=lambda pairs: default_collate(pairs)[:1], distributed=ranks() > 1
+    ),
 }
 
 
@@ -113,13 +116,15 @@ def resumed(folder):
             ModelCheckpoint(folder / name, "{step}", every_n_train_steps=1, save_top_k=-1),
             ModelCheckpoint(folder / name, "{epoch}", save_top_k=-1),
         ]
-        # Unless it knows how long an epoch is, Lightning reads one batch ahead of its checkpoints.
-        options = {"max_epochs": 2, "limit_train_batches": epoch if name == "shards" else None}
         whole, results[name] = Recorder(), []
-        trainer(callbacks=savers, **options).fit(whole, make(folder), DataLoader(range(4), 2))
+        trainer(callbacks=savers, max_epochs=2).fit(whole, make(folder), DataLoader(range(4), 2))
         for file, step in [*((f"step={step}", step) for step in (1, epoch, epoch + 2)), ("epoch=0", epoch)]:
+            # Between epochs, only a known length keeps Lightning from reading before it tells the epoch.
+            limit = epoch if (name, file) == ("shards", "epoch=0") else None
             rest, path = Recorder(), folder / name / f"{file}.ckpt"
-            trainer(**options).fit(rest, make(folder), DataLoader(range(4), 2), ckpt_path=path)
+            trainer(max_epochs=2, limit_train_batches=limit).fit(
+                rest, make(folder), DataLoader(range(4), 2), ckpt_path=path
+            )
             results[name].append((rest.trained, whole.trained[step:]))
     return results
 

@@ -317,6 +317,31 @@ def test_only_a_stream_without_a_state_warns_of_replay():
         resumed(Counting(3))
 
 
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize(
+    ("calls", "trained"),
+    [
+        ("iter next announce next next", 2),
+        ("iter next announce iter next next", 1),
+        ("iter next announce next announce iter next next next", 2),
+        ("iter next announce next iter next next", 2),
+        ("iter announce next next", 2),
+        ("iter next drop announce iter next next", 2),
+    ],
+)
+def test_a_checkpoint_leaves_out_only_a_batch_that_a_framework_has_read_ahead(calls, trained, seed):
+    loader, resumed = (stoker.DataLoader(Resumable(5), seed=seed) for _ in range(2))
+    for call in calls.split():
+        if call == "announce":
+            loader.sampler.set_epoch(0)
+        elif call in ("iter", "drop"):
+            batches = iter(loader) if call == "iter" else None
+        else:
+            next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert indices(resumed) == list(range(trained, 5))
+
+
 def test_a_stream_refuses_another_worker_count():
     loader = stoker.DataLoader(Resumable(8), num_workers=2)
     next(iter(loader))

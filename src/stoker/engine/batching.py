@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch.utils.data
 
 from stoker.engine.ranks import Ranks
-from stoker.interop.rank_sampler import source_of
+from stoker.interop.rank_sampler import without_listener
 from stoker.samplers.distributed import DistributedSampler
 from stoker.samplers.standard import BatchSampler
 
@@ -27,7 +27,7 @@ def inner_samplers(sampler: Any) -> list[Any]:
     chain: list[Any] = []
     while sampler is not None and not any(sampler is seen for seen in chain):
         chain.append(sampler)
-        sampler = source_of(getattr(sampler, "sampler", None))
+        sampler = without_listener(getattr(sampler, "sampler", None))
     return chain
 
 
@@ -64,7 +64,7 @@ class Batching:
             return cls(sampler, "single", 1, False, *dealing)
         drop_last = getattr(batch_sampler, "drop_last", False) is True
         if type(source) in (BatchSampler, torch.utils.data.BatchSampler):
-            return cls(source_of(source.sampler), "index", source.batch_size, drop_last, *dealing)
+            return cls(without_listener(source.sampler), "index", source.batch_size, drop_last, *dealing)
         return cls(source, "batch", 1, drop_last, *dealing)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stoker.engine.batching import Batching, length_of, own_ranks
-from stoker.engine.order import find_draw
+from stoker.engine.draws import find_draw
 from stoker.engine.task import State
 
 VERSION = 1

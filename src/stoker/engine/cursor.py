@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker.engine.batching import Batching
 from stoker.engine.order import Order
@@ -21,10 +21,12 @@ class Cursor(ABC):
     def __init__(self, epoch: int, seed: int | None) -> None:
         self.run = next(_runs)
         self.epoch, self.seed = epoch, seed
-        #: Set once the iterator has run out.
-        self.exhausted = False
+        #: Whether the iterator has run out, and whether the user has let go of it.
+        self.exhausted = self.dropped = False
         #: The seed of the workers' generators, where no `seed` overrides it for each task.
         self.worker_seed: int | None = None
+        #: What a checkpoint needs besides `state()` to make this cursor again.
+        self.context: State = {}
 
     @abstractmethod
     def issue(self, load: Sequence[int] | None) -> Task | None:
@@ -126,8 +128,7 @@ class IndexCursor(Cursor):
         return {"position": position, "ahead": sorted(self._ahead), "order": order}
 
 
-@dataclass
-class _Stream:
+class _Stream(NamedTuple):
     """One worker's stream, as far as it has been delivered."""
 
     step: int = 0
@@ -168,13 +169,15 @@ class StreamCursor(Cursor):
         self._rank, self._stateful = rank, stateful
         self._readings = {int(other): Reading.load(each) for other, each in saved.get("ranks", {}).items()}
         fresh = Reading(None, {worker: _Stream() for worker in range(max(workers, 1))})
-        self._streams = list(self._readings.setdefault(rank, fresh).streams.values())
+        mine = self._readings.setdefault(rank, fresh)
+        self._streams = list(mine.streams.values())
+        self._held: dict[int, Reading] | None = None
         self._untold = set(range(len(self._streams)))
         self._issued = [stream.step for stream in self._streams]
         self._numbers = itertools.count()
         if any(stream.step and not stream.ended and not stream.state for stream in self._streams):
             # A replay must draw what the first reading drew.
-            self.worker_seed = self._readings[rank].worker_seed
+            self.worker_seed = mine.worker_seed
             warnings.warn(
                 "The dataset has no state_dict() and load_state_dict(), so it resumes by replay: it is read "
                 "from its start, and what was delivered is dropped. That is right only if it repeats.",
@@ -200,9 +203,7 @@ class StreamCursor(Cursor):
     def deliver(self, task: Task, result: Result) -> None:
         stream = self._streams[task.worker]
         if not stream.ended:
-            stream.step += 1
-            stream.ended = result.stream_ended
-            stream.state = result.stream_state
+            self._streams[task.worker] = _Stream(stream.step + 1, result.stream_ended, result.stream_state)
             self._untold.add(task.worker)
 
     def reissue(self, task: Task) -> Task | None:
@@ -220,8 +221,15 @@ class StreamCursor(Cursor):
             known = self._readings.get(rank, Reading()).streams
             self._readings[rank] = Reading(news.worker_seed, known | news.streams)
 
+    def hold(self) -> None:
+        """Have checkpoints stay here while the next batch is read ahead."""
+        self._held = self._snapshot()
+
+    def _snapshot(self) -> dict[int, Reading]:
+        return self._readings | {self._rank: Reading(self.worker_seed, dict(enumerate(self._streams)))}
+
     def state(self) -> State | None:
         if self.exhausted:
             return None
-        self._readings[self._rank].worker_seed = self.worker_seed
-        return {"ranks": {str(rank): reading.state() for rank, reading in sorted(self._readings.items())}}
+        readings = self._held or self._snapshot()
+        return {"ranks": {str(rank): reading.state() for rank, reading in sorted(readings.items())}}

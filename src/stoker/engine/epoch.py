@@ -10,12 +10,14 @@ from typing import Any, NoReturn
 import torch
 
 from stoker.base.meter import profiled
+from stoker.engine.course import Course
 from stoker.engine.crew import Crew, Staffing
-from stoker.engine.cursor import IndexCursor
-from stoker.engine.device import Transfer, pin
+from stoker.engine.cursor import Cursor, IndexCursor, StreamCursor
+from stoker.engine.device import Transfer
 from stoker.engine.dispatch import Dispatch, stopped
+from stoker.engine.handover import Handover
 from stoker.engine.lockstep import Lockstep
-from stoker.engine.progress import Course, Progress
+from stoker.engine.progress import Progress
 from stoker.engine.ranks import Ranks
 from stoker.engine.recovery import Recovery
 from stoker.engine.seeding import derive_seed
@@ -59,31 +61,18 @@ class Epoch:
         self._delivered = False
         #: A task whose error was raised. It counts as delivered only if the user carries on.
         self._failed: tuple[Task, Result] | None = None
-        #: The next result, and its copy to the device that is under way.
-        self._sent: tuple[Result, Any] | None = None
+        self._handover = (
+            Handover(delivery.transfer, tally) if delivery.transfer or delivery.pin_memory else None
+        )
         self._begin()
         tally.note_wait(tally.started)
 
     def _begin(self) -> None:
         progress, job = self._progress, self._course.job
         cursor = progress.begin(self._course)
-        self._revision, self._resumed = progress.revision(self._course), progress.resuming
-        self._leads = progress.depends_on_epoch(self._course)
-        order = cursor.order if isinstance(cursor, IndexCursor) else None
-        # The draws below come in torch's order, so that the generators end up where torch leaves them.
-        if order:
-            order.iterate_as_torch()
-        if cursor.seed is not None:
-            rank = self._course.batching.seed_rank if self._course.batching else job.rank
-            base_seed = derive_seed(cursor.seed, cursor.epoch, "workers", rank)
-        elif self._crew.base_seed is not None:
-            base_seed = self._crew.base_seed
-        else:
-            base_seed = draw_seed(self._delivery.generator)
-            if order and job.num_workers:
-                order.iterate_as_torch()
-            if self._course.distributed:  # Ranks are often seeded alike, and must not augment alike.
-                base_seed = derive_seed(base_seed, job.rank)
+        self._revision, self._resumed = progress.revision(self._course), progress.pending is not None
+        self._depended_on_epoch = progress.depends_on_epoch(self._course)
+        base_seed = self._base_seed(cursor)
         cursor.worker_seed = cursor.worker_seed or base_seed
         executor = self._crew.hire(job, self._staffing, cursor.worker_seed)
         self._has_workers = True
@@ -94,6 +83,24 @@ class Epoch:
         except BaseException:
             self.close()
             raise
+
+    def _base_seed(self, cursor: Cursor) -> int:
+        """The draws come in torch's order, so that the generators end up where torch leaves them."""
+        job, batching = self._course.job, self._course.batching
+        order = cursor.order if isinstance(cursor, IndexCursor) else None
+        if order:
+            order.iterate_as_torch()
+        if cursor.seed is not None:
+            return derive_seed(
+                cursor.seed, cursor.epoch, "workers", batching.seed_rank if batching else job.rank
+            )
+        if self._crew.base_seed is not None:
+            return self._crew.base_seed
+        drawn = draw_seed(self._delivery.generator)
+        if order and job.num_workers:
+            order.iterate_as_torch()
+        # Ranks are often seeded alike, and must not augment alike.
+        return derive_seed(drawn, job.rank) if job.distributed else drawn
 
     def _begin_again(self) -> None:
         # A stream's workers have read ahead, and may keep their position in the dataset itself.
@@ -109,7 +116,7 @@ class Epoch:
                     self._dispatch.cursor.exhausted = True
                     self.close()
                     raise StopIteration
-                return self._hand_over(result)
+                return self._handover(result, self._dispatch.peek) if self._handover else result.batch
         except BaseException as error:
             if self._dispatch.broken or not isinstance(error, Exception):
                 self.close(sound=False)  # An interrupt may have cut a message in two.
@@ -123,7 +130,7 @@ class Epoch:
             return None
         # Since `iter`, the epoch may have been set, or used up by another iterator.
         if progress.revision(self._course) != self._revision:
-            if self._leads or progress.depends_on_epoch(self._course):
+            if self._depended_on_epoch or progress.depends_on_epoch(self._course):
                 self._begin_again()
             self._dispatch.cursor.epoch = progress.next_epoch
         result = self._next_result()
@@ -141,7 +148,13 @@ class Epoch:
         return result
 
     def _next_result(self) -> Result | None:
-        return self._lockstep(self._dispatch.cursor) if self._lockstep else self._pull()
+        if self._course.batching:
+            return self._pull()
+        cursor = self._dispatch.cursor
+        assert isinstance(cursor, StreamCursor)
+        if self._delivered:
+            self._progress.go_on(cursor)
+        return self._lockstep(cursor) if self._lockstep else self._pull()
 
     def _pull(self) -> Result | None:
         dispatch, window = self._dispatch, self._delivery.window
@@ -189,30 +202,17 @@ class Epoch:
             raise result.error
         self._failed = None
 
-    def _hand_over(self, result: Result) -> Any:
-        transfer = self._delivery.transfer
-        if transfer is None and not self._delivery.pin_memory:
-            return result.batch
-        started = perf_counter()
-        with profiled("hand-over"):
-            if transfer is None:
-                batch = pin(result.batch)
-            else:
-                sent, self._sent = self._sent, None
-                batch = transfer.finish(
-                    sent[1] if sent and sent[0] is result else transfer.start(result.batch)
-                )
-        self._tally.note_stage("hand-over", perf_counter() - started)
-        if transfer and (following := self._dispatch.peek()) is not None and following.size:
-            self._sent = (following, transfer.start(following.batch))
-        return batch
-
     def close(self, sound: bool = True) -> None:
-        self._sent = None
+        if self._handover:
+            self._handover.forget()
         if self._has_workers:  # Once dismissed, persistent ones may be working for another iterator.
             self._has_workers = False
             self._crew.dismiss(self._dispatch.executor, sound and not self._dispatch.timed_out)
         self._dispatch.forget_results()
+
+    def drop(self) -> None:
+        self._dispatch.cursor.dropped = True
+        self.close()
 
 
 class EpochIterator(Iterator[Any]):
@@ -232,7 +232,7 @@ class EpochIterator(Iterator[Any]):
         return self._length()
 
     def __del__(self) -> None:
-        self._epoch.close()
+        self._epoch.drop()
 
     def __reduce__(self) -> NoReturn:
         raise NotImplementedError("An iterator cannot be pickled. Save loader.state_dict() instead.")

@@ -14,7 +14,7 @@ import torch
 
 from stoker.collate.default import default_collate
 from stoker.collate.fields import is_container, items, map_leaves, rebuild
-from stoker.engine.cursor import Cursor, StreamCursor
+from stoker.engine.cursor import StreamCursor
 from stoker.engine.ranks import Ranks
 from stoker.engine.task import Job, Result
 
@@ -24,8 +24,7 @@ class Lockstep:
         self._job, self._ranks, self._pull = job, ranks, pull
         self._compared = False
 
-    def __call__(self, cursor: Cursor) -> Result | None:
-        assert isinstance(cursor, StreamCursor)
+    def __call__(self, cursor: StreamCursor) -> Result | None:
         rank, size = self._ranks.rank, self._ranks.size
         mine: list[Result] = []
         asked, dry = list(range(size)), False

@@ -1,62 +1,24 @@
 """One epoch's sequence of units, read from a sampler in a way that a checkpoint can continue."""
 
 import copy
-import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.data
 
 from stoker.engine import seeding
-from stoker.engine.batching import Batching, length_of, own_ranks, unpadded_size
+from stoker.engine.batching import Batching, length_of, own_ranks
+from stoker.engine.draws import Draw
 from stoker.engine.ranks import Ranks
 from stoker.engine.stateful import open_at, restore_sampler, sampler_state, state_of
 from stoker.engine.task import State
-from stoker.samplers import standard
-from stoker.samplers.base import DrawnBatchSampler, DrawnSampler
-from stoker.samplers.distributed import DistributedSampler
 
-Draw = Callable[[torch.Generator | None], Iterator[Any]]
-
-_TWINS: dict[type, Any] = {
-    torch.utils.data.SequentialSampler: standard.SequentialSampler,
-    torch.utils.data.RandomSampler: standard.RandomSampler,
-    torch.utils.data.SubsetRandomSampler: standard.SubsetRandomSampler,
-    torch.utils.data.WeightedRandomSampler: standard.WeightedRandomSampler,
-    torch.utils.data.DistributedSampler: DistributedSampler,
-}
 # How much of a sampler that cannot be replayed a checkpoint holds. One with no length may never end.
 _MOST_LISTED = 50_000_000
 _MOST_LISTED_UNSIZED = {"index": 1 << 16, "single": 1 << 16, "batch": 1 << 10}
-
-
-def find_draw(batching: Batching) -> Draw | None:
-    """The function that draws the source's epoch from a generator, if the source is known to be just that."""
-    source = batching.source
-    if isinstance(source, range) and batching.unit != "batch":
-        pieces = range(0, len(source), 1 << 16)
-        return lambda _: (np.array(source[start : start + (1 << 16)]) for start in pieces)
-    kind = _TWINS.get(type(source), type(source))
-    base = DrawnBatchSampler if batching.unit == "batch" else DrawnSampler
-    if not issubclass(kind, base) or kind.__iter__ not in (
-        base.__iter__,
-        standard.SubsetRandomSampler.__iter__,
-    ):
-        return None
-    if issubclass(kind, standard.SubsetRandomSampler) and not _holds_integers(source.indices):
-        return None
-    if kind is DistributedSampler and batching.distributed == "exact":
-        source = copy.copy(source)
-        source.total_size = unpadded_size(source)
-    return functools.partial(kind.draw, source)
-
-
-def _holds_integers(indices: Any) -> bool:
-    return isinstance(indices, range) or (len(indices) > 0 and isinstance(indices[0], int | np.integer))
 
 
 class Order(ABC):

@@ -9,9 +9,8 @@ from typing import Any, Self
 import torch
 
 from stoker.engine.batching import length_of
-from stoker.engine.cursor import IndexCursor
+from stoker.engine.cursor import IndexCursor, StreamCursor
 from stoker.engine.fetch import listed
-from stoker.engine.ranks import Ranks
 from stoker.engine.task import Result, State
 from stoker.loader import DataLoader
 
@@ -36,14 +35,14 @@ def prepare(accelerator: Any, loader: DataLoader[Any]) -> "PreparedLoader":
         )
     _check_setup(accelerator, loader)
     own = copy.copy(loader)
-    device = own._fixed.device
+    distributed, device = own._placement.distributed or True, own._placement.device
     if device is None and accelerator.device_placement and accelerator.device.type != "cpu":
         device = accelerator.device
-    own._fixed = dataclasses.replace(own._fixed, distributed=own._fixed.distributed or True, device=device)
-    vars(own).update(distributed=own._fixed.distributed, device=device)
+    own._placement = dataclasses.replace(own._placement, distributed=distributed, device=device)
+    own.distributed, own.device = distributed, device
     if own._progress.seed is None:
         # The order then follows `set_seed`, and a run that resumes by skipping batches finds it again.
-        seed, ranks = (own.generator or torch.default_generator).initial_seed(), Ranks.of(own.process_group)
+        seed, ranks = (own.generator or torch.default_generator).initial_seed(), own._placement.ranks
         own.seed = own._progress.seed = ranks.from_first(seed) if ranks.size > 1 else seed
     prepared = PreparedLoader(own, accelerator.gradient_state)
     accelerator.register_for_checkpointing(prepared)
@@ -72,8 +71,6 @@ class PreparedLoader:
     def __init__(self, loader: DataLoader[Any], gradient_state: Any) -> None:
         self._loader, self._gradient_state = loader, gradient_state
         self._to_skip = 0
-        #: A stream's checkpoint from before the batch that was read ahead.
-        self._state: State | None = None
         #: Accelerate reads these two: whether this batch is the last, and then how many samples of all
         #: ranks' batches are no padding. With zero, all are real.
         self.end_of_dataloader, self.remainder = False, 0
@@ -89,7 +86,7 @@ class PreparedLoader:
     def __iter__(self) -> Iterator[Any]:
         skipped, self._to_skip = self._to_skip, 0
         batches = self._stream_batches if self._loader._is_stream else self._indexed_batches
-        self.end_of_dataloader, self.remainder, self._state = False, 0, None
+        self.end_of_dataloader, self.remainder = False, 0
         self._gradient_state._add_dataloader(self)
         try:
             yield from batches(skipped)
@@ -119,11 +116,12 @@ class PreparedLoader:
             self._loader._progress.rewind()
         batches = itertools.islice(self._loader, skipped, None)
         batch = next(batches, _END)
+        cursor = self._loader._progress.newest
+        assert isinstance(cursor, StreamCursor)
         while batch is not _END:
-            self._state = self._loader.state_dict()
+            cursor.hold()
             following = next(batches, _END)
-            if following is _END:
-                self.end_of_dataloader, self._state = True, None
+            self.end_of_dataloader = following is _END
             yield batch
             batch = following
 
@@ -140,11 +138,10 @@ class PreparedLoader:
         return self
 
     def state_dict(self) -> State:
-        return self._state or self._loader.state_dict()
+        return self._loader.state_dict()
 
     def load_state_dict(self, state_dict: State) -> None:
         self._loader.load_state_dict(state_dict)
-        self._state = None
 
 
 class _RankBatches:

@@ -4,7 +4,6 @@ Lightning shards any sampler that is not a torch `DistributedSampler`. It tells 
 and does not restore a loader from a checkpoint that was taken between epochs.
 """
 
-import copy
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,21 +24,6 @@ class EpochSampler:
 
     def __len__(self) -> int:
         return len(self.source)
-
-
-def source_of(sampler: Any) -> Any:
-    return sampler.source if isinstance(sampler, EpochSampler) else sampler
-
-
-def listen_for_epochs(loader: dict[str, Any], set_epoch: Callable[[int], None]) -> None:
-    """Give a loader, by its attributes, an `EpochSampler` in a place that users seldom look at."""
-    if isinstance(loader["dataset"], torch.utils.data.IterableDataset):
-        loader["sampler"] = EpochSampler(source_of(loader["sampler"]), set_epoch)
-    elif loader["batch_size"] is not None:  # Then the batch sampler is the loader's own.
-        loader["batch_sampler"] = batches = copy.copy(loader["batch_sampler"])
-        batches.sampler = EpochSampler(source_of(batches.sampler), set_epoch)
-    elif loader["batch_sampler"] is not None:  # Then the sampler is an unused default.
-        loader["sampler"] = EpochSampler(source_of(loader["sampler"]), set_epoch)
 
 
 class RankSampler(torch.utils.data.DistributedSampler[Any]):
@@ -66,3 +50,13 @@ class RankSampler(torch.utils.data.DistributedSampler[Any]):
 
     def __len__(self) -> int:
         return len(range(self.rank, len(self.source), self.num_replicas))
+
+
+def source_of(sampler: Any) -> Any:
+    """The user's sampler, if one of ours stands for it."""
+    return sampler.source if isinstance(sampler, EpochSampler | RankSampler) else sampler
+
+
+def without_listener(sampler: Any) -> Any:
+    """As `source_of`, inside another sampler, where a `RankSampler` does shard."""
+    return sampler.source if isinstance(sampler, EpochSampler) else sampler
