@@ -87,14 +87,18 @@ def test_restarts_and_bad_samples_are_counted(tmp_path):
 def figures(**changes):
     stages = dict.fromkeys(["read", "decode", "transform", "fetch", "collate", "hand-over"], 0.1)
     stages |= changes.pop("stages", {})
-    return dataclasses.replace(stats.Stats(640, 10, 10.0, 8.0, stages, (), 0, 0, 0, 0, 4, 4), **changes)
+    return dataclasses.replace(stats.Stats(640, 10, 1.0, 0.8, stages, (), 0, 0, 0, 0, 4, 4), **changes)
 
 
 @pytest.mark.parametrize(
     ("changes", "advice"),
     [
         ({"batches": 0}, "Nothing has been loaded"),
-        ({"waiting_seconds": 0.2}, "not the bottleneck"),
+        ({"waiting_seconds": 0.02}, "not the bottleneck"),
+        ({"startup_seconds": 0.79}, "The start is"),
+        ({"seconds": 5.0, "waiting_seconds": 5.0, "startup_seconds": 4.0}, "The start is"),
+        ({"seconds": 10.0, "waiting_seconds": 8.0}, "Look at the sampler"),
+        ({"stages": {"fetch": 5}}, "more workers than CPUs"),
         ({"restarts": 1}, "Workers died"),
         ({"batches": 10_000}, "larger batch_size"),
         ({"num_workers": 1}, "Raise num_workers from 1: there are 4 CPUs"),

@@ -12,14 +12,19 @@ from stoker.engine.seeding import plain
 from stoker.engine.task import Result, SampleError, Task
 
 _NEGLIGIBLE_WAIT = 0.1
+# A longer wait for each batch is not the loader's own bookkeeping.
+_UNEXPLAINED_SECONDS = 5e-3
 # A worker's hand-over would eat what it saves on a batch quicker than this.
 WORTH_A_WORKER_SECONDS = 5e-4
 
 _REMEDIES: dict[Stage, str] = {
     "read": "Storage is slow: add workers, set cache= on the dataset, or pack the files into tar shards.",
     "decode": "Set cache= on the dataset, so that each image is decoded once, or store smaller images.",
-    "transform": "See loader.explain() for steps that are not fused, and resize early.",
-    "fetch": "That is the dataset's own code: see the slowest samples and explain(), or try CachedDataset.",
+    "transform": "Resize early, fuse any step that loader.explain() names as not fused, or add CPUs.",
+    "fetch": (
+        "That is the dataset's own code. If it waits for storage or a network, use more workers than CPUs. "
+        "If it computes, see the slowest samples and explain(), or try CachedDataset."
+    ),
     "collate": "Try a cheaper collate_fn, or samples with fewer fields.",
     "hand-over": "Return a few tensors rather than many small objects, or try executor='threads'.",
 }
@@ -49,6 +54,8 @@ class Stats:
     errors: int
     num_workers: int
     cpus: int
+    #: The part of `waiting_seconds` up to the first batch, in which the workers start.
+    startup_seconds: float = 0.0
 
     @property
     def samples_per_second(self) -> float:
@@ -66,6 +73,18 @@ class Stats:
         if self.waiting_share < _NEGLIGIBLE_WAIT:
             return f"The loader is not the bottleneck: {waiting}."
         stage, work = max(self.stages, key=self.stages.__getitem__), sum(self.stages.values())
+        later_wait = self.waiting_seconds - self.startup_seconds
+        keeps_up = self.batches > 1 and later_wait < _NEGLIGIBLE_WAIT * (self.seconds - self.startup_seconds)
+        if keeps_up or (self.num_workers and self.startup_seconds > 2 * max(later_wait, work)):
+            return (
+                f"The start is the bottleneck: {waiting}, mostly for the first batch. "
+                "Longer epochs help, and persistent_workers=True if workers are slow to start."
+            )
+        if not self.restarts and later_wait > max(2 * work, self.batches * _UNEXPLAINED_SECONDS):
+            return (
+                f"The loader is the bottleneck: {waiting}, but little of that is work on batches. "
+                "Look at the sampler, at workers that start slowly, and at other programs on these CPUs."
+            )
         if self.restarts:
             remedy = "Workers died and were replaced: check memory first."
         elif work / self.batches < WORTH_A_WORKER_SECONDS:
@@ -83,6 +102,8 @@ class Stats:
         rows = [
             ("Speed", f"{self.samples_per_second:,.0f} samples/s ({self.samples:,} in {self.seconds:.2f} s)"),
             ("Waiting for data", f"{self.waiting_share:.0%} of the loop"),
+            ("First batch", f"after {self.startup_seconds:.2f} s"),
+            ("Work", "summed over the workers"),
             *((f"  {stage}", f"{spent:7.3f} s {spent / work:4.0%}") for stage, spent in self.stages.items()),
         ]
         for place, slow in enumerate(self.slowest):
@@ -91,7 +112,7 @@ class Stats:
         return [
             *rows,
             ("Cache", f"{self.cache_hits:,} hits, {self.cache_misses:,} misses"),
-            ("Failures", f"{self.errors:,} bad samples, {self.restarts:,} worker restarts"),
+            ("Failures", f"bad samples: {self.errors:,}, worker restarts: {self.restarts:,}"),
         ]
 
     def __repr__(self) -> str:
@@ -111,13 +132,16 @@ class Tally:
         self.errors: list[SampleError] = []
         self.restarts = 0
         self._samples = self._batches = self._hits = self._misses = 0
-        self._waiting = 0.0
+        self._waiting = self._startup = 0.0
+        self._has_delivered = False
         self._stages: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
         self._slowest: list[tuple[float, Any]] = []
 
     def note_wait(self, since: float) -> None:
         self._latest = perf_counter()
         self._waiting += self._latest - since
+        if not self._has_delivered:
+            self._startup, self._has_delivered = self._waiting, self._batches > 0
 
     def note_stage(self, stage: Stage, seconds: float) -> None:
         self._stages[stage] += seconds
@@ -150,4 +174,5 @@ class Tally:
             errors=len(self.errors),
             num_workers=num_workers,
             cpus=cpus,
+            startup_seconds=self._startup,
         )
