@@ -72,14 +72,19 @@ def stack_tensors(values: Sequence[torch.Tensor], path: Path = ()) -> torch.Tens
             dtype = first.dtype
             if all(value.dtype is dtype and not value.requires_grad for value in values):
                 return torch.stack(tuple(values), out=_allocate_for(first, len(values)))
-        return torch.stack(tuple(values))
+        batch = torch.stack(tuple(values))
+        return batch.contiguous(memory_format=torch.channels_last) if _stacks_channels_last(first) else batch
     except (RuntimeError, TypeError, AttributeError) as error:
         raise _mismatch(values, path) or error from None
 
 
-def _allocate_for(sample: torch.Tensor, count: int) -> torch.Tensor:
+def _stacks_channels_last(sample: torch.Tensor) -> bool:
     # `ToChannelsLast` marks its result. Strides cannot tell: torch stacks any permuted view contiguously.
-    if getattr(sample, "stacks_channels_last", False):
+    return getattr(sample, "stacks_channels_last", False)
+
+
+def _allocate_for(sample: torch.Tensor, count: int) -> torch.Tensor:
+    if _stacks_channels_last(sample):
         channels, *size = sample.shape
         return current.workspace.allocate((count, *size, channels), sample.dtype).permute(0, 3, 1, 2)
     return current.workspace.allocate((count, *sample.shape), sample.dtype)

@@ -152,7 +152,7 @@ class ImageDataset(PairDataset):
         return None
 
     def _cached(self, image: Any) -> Any:
-        return self._cache.image(image) if self._cache and isinstance(image, Encoded) else image
+        return self._cache.image(image) if self._cache else image
 
     def _input(self, index: int) -> Any:
         return self._cached(self._image(index))

@@ -1,6 +1,8 @@
 """What `cache=` makes: decoded images and other values, kept in memory that all workers share."""
 
 import io
+import marshal
+import math
 import os
 import pickle
 import re
@@ -53,20 +55,24 @@ class Cache:
         self._store = Store(size)
         self._refusals = 0
 
-    def image(self, image: Encoded) -> Any:
+    def image(self, image: Any) -> Any:
         """The decoded image. One that there is no room for stays encoded, so only its crop is decoded."""
+        if not isinstance(image, Encoded):
+            return image
         source = image.source if isinstance(image.source, bytes) else os.fsencode(image.source)
         key = f"image {image.mode} {image.exif} ".encode() + source
         if image.mode not in _CHANNELS:
             return self.value(key, image.decode)
         if (record := self._look_up(key)) is not None:
             shape = _HEIGHT_AND_WIDTH.unpack_from(record) + _CHANNELS[image.mode]
-            return Decoded(record[_HEIGHT_AND_WIDTH.size :].reshape(shape))
+            end = _HEIGHT_AND_WIDTH.size + math.prod(shape)
+            return Decoded(record[_HEIGHT_AND_WIDTH.size : end].reshape(shape), record[end:])
         if self._refusals >= _PATIENCE:
             return image
-        pixels = decode_pixels(image)
-        self._keep(key, [_HEIGHT_AND_WIDTH.pack(*pixels.shape[:2]), pixels.data])
-        return Decoded(pixels)
+        pixels, metadata = decode_pixels(image), image.metadata()
+        packed = marshal.dumps(metadata) if metadata else b""
+        self._keep(key, [_HEIGHT_AND_WIDTH.pack(*pixels.shape[:2]), pixels.data, packed])
+        return Decoded(pixels, packed)
 
     def value(self, key: bytes, read: Callable[[], Any]) -> Any:
         """A fresh copy of what `read` gave for this key."""

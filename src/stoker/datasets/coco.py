@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from stoker import tv_tensors
+from stoker.base.definitions import home_of
 from stoker.base.extras import require
 from stoker.datasets.annotated import TargetFormat, as_boxes, canvas_size, wants_tensors
 from stoker.datasets.base import ImageDataset
@@ -78,12 +79,11 @@ class CocoDetection(ImageDataset):
         return list(self._annotations[self._places[id]])
 
     def _overrides(self, name: str) -> bool:
-        return getattr(getattr(self, name), "__module__", None) != __name__
+        return home_of(getattr(self, name)) != __name__
 
     def _user_code(self) -> str | None:
-        return next(
-            (f"{n} is overridden." for n in ("_load_image", "_load_target") if self._overrides(n)), None
-        )
+        overridden = filter(self._overrides, ("_load_image", "_load_target"))
+        return next((f"{name} is overridden." for name in overridden), None)
 
     def _record_of(self, id: int) -> Record:
         record: Record = self.coco.imgs[id] if "coco" in vars(self) else self._images[self._places[id]]

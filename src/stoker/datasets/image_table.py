@@ -78,9 +78,8 @@ class ImageTable(ImageDataset):
                 "For images with no labels, use FileDataset."
             )
         single = len(outputs) == 1 if target is None else isinstance(target, str | int)
-        labels = to_targets(
-            outputs, choose_decimal_mark(table, outputs, decimal), kind, classes, single=single
-        )
+        mark = choose_decimal_mark(table, outputs, decimal)
+        labels = to_targets(outputs, mark, kind, classes, single=single)
         self.targets = torch.from_numpy(labels.values)
         self.classes = labels.classes
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}

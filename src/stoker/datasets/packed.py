@@ -67,9 +67,8 @@ class Paths(_ListLike):
             raise IndexError(f"Index {index} is outside the {len(self)} samples.") from None
         if isinstance(place, range):
             return [self[inner] for inner in place]
-        return self._prefix + os.fsdecode(
-            bytes(self._text[self._starts[place] : self._starts[place + 1] - 1])
-        )
+        text = self._text[self._starts[place] : self._starts[place + 1] - 1]
+        return self._prefix + os.fsdecode(bytes(text))
 
     def __iter__(self) -> Iterator[str]:
         for first in range(0, len(self), _CHUNK):

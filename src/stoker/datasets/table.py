@@ -55,9 +55,8 @@ class TableDataset(PairDataset):
         outputs, excluded = table.select(target), table.select(exclude)
         if not outputs:
             raise ValueError("target must name at least one column.")
-        inputs = (
-            [c for c in table.columns if c not in outputs] if features is None else table.select(features)
-        )
+        others = [column for column in table.columns if column not in outputs]
+        inputs = others if features is None else table.select(features)
         inputs = [column for column in inputs if column not in excluded]
         if not inputs:
             raise ValueError(

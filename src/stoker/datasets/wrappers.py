@@ -18,7 +18,7 @@ from stoker.datasets.base import TransformingDataset
 from stoker.datasets.cache import Budget, make_cache
 from stoker.fastpaths.layouts import Columns, Layout, Pictures, Step, Steps, fusion_of, is_ours, unfused
 from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
-from stoker.io.images import Encoded, Rows
+from stoker.io.images import Rows
 from stoker.transforms import Compose
 
 
@@ -156,14 +156,11 @@ class CachedDataset(TransformedDataset):
         if not isinstance(inner, Pictures) or inner.steps.any():
             return unfused("A CachedDataset keeps and returns its samples one at a time.")
 
-        def cached(image: Any) -> Any:
-            return cache.image(image) if isinstance(image, Encoded) else image
-
         def images(indices: Any) -> Any:
             found = inner.images(indices)
-            return found if isinstance(found, Rows) else [cached(image) for image in found]
+            return found if isinstance(found, Rows) else [cache.image(image) for image in found]
 
-        return replace(inner, image=lambda index: cached(inner.image(index)), images=images)
+        return replace(inner, image=lambda index: cache.image(inner.image(index)), images=images)
 
 
 register(

@@ -84,7 +84,6 @@ class Columns:
         return Fusion(self.take, None, ("one gather for each field",))
 
     def transformed(self, steps: Steps) -> Fusion:
-        # Stoker's steps make of a NumPy image what they make of a PIL one. Other libraries' do not.
         if self.starts_with_image and is_ours(steps.transform) and steps.target_transform is None:
             plan = plan_for(steps.transform)
 
@@ -92,7 +91,7 @@ class Columns:
                 images, *others = self.take(indices)
                 return [plan.fill(Rows(images.numpy(), np.arange(len(indices)))), *others]
 
-            if plan.whole and not plan.reasons:
+            if plan.whole and plan.takes_arrays and not plan.reasons:
                 return Fusion(batch, None, plan.fused)
         return unfused("Transforms of the rows of arrays run one sample at a time.")
 

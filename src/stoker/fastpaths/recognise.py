@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from stoker.base.definitions import defined_as
 from stoker.fastpaths.layouts import Layout, unfused
 
 
@@ -21,19 +22,10 @@ def register(class_name: str, kind: Kind) -> None:
     _KINDS[f"{class_name}.__getitem__"] = kind
 
 
-def defined_as(function: Any) -> str | None:
-    """The full name under which a function was written. Unlike `__qualname__`, no wrapper copies it."""
-    try:
-        return f"{function.__globals__['__name__']}.{function.__code__.co_qualname}"
-    except (AttributeError, KeyError):
-        return None
-
-
 def layout_of(dataset: Any) -> Layout:
     cls = type(dataset)
     name = defined_as(getattr(cls, "__getitem__", None))
-    kind = _KINDS.get(name or "")
-    if name is None or kind is None:
+    if (kind := _KINDS.get(name)) is None:
         return unfused(f"{cls.__name__} has a `__getitem__` of its own, which is called for each sample.")
     attributes = getattr(dataset, "__dict__", ())
     if "__getitem__" in attributes or "__getitems__" in attributes:
@@ -45,7 +37,7 @@ def layout_of(dataset: Any) -> Layout:
 
 
 def _is_original(read_many: Any, read_one: str) -> bool:
-    name = defined_as(read_many) or ""
+    name = defined_as(read_many)
     return name.startswith("stoker.") or name == read_one.replace("__getitem__", "__getitems__")
 
 
@@ -54,7 +46,7 @@ def path_of(dataset: Any, index: Any) -> str | None:
     try:
         # A subclass that adds to `__getitem__` nearly always reads the same file.
         for cls in type(dataset).__mro__:
-            if kind := _KINDS.get(defined_as(vars(cls).get("__getitem__")) or ""):
+            if kind := _KINDS.get(defined_as(vars(cls).get("__getitem__"))):
                 return kind.path(dataset, index)
     except Exception:  # The caller is reporting another error, which matters more.
         pass

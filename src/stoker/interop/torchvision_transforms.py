@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from stoker.base.definitions import home_of
 from stoker.interop.torch_modules import has_hooks
 
 _CLASSIC = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
@@ -19,13 +22,30 @@ def is_untouched(step: Any) -> bool:
 def arguments_of(step: Any, names: Iterable[str]) -> dict[str, Any]:
     """What its constructor would have to be given to make `step` as it is now."""
     arguments, kind = {name: getattr(step, name) for name in names}, type(step).__name__
-    # Two classes of v2 store an argument in another form than they take it in.
-    if _is_v2(step) and kind == "RandomCrop" and arguments["padding"]:
+    if not _is_v2(step):
+        return arguments
+    # v2 works from its own forms of these arguments, and ignores later changes to `fill` and `ratio`.
+    if "fill" in arguments:
+        arguments["fill"] = step._fill["others"] if list(step._fill) == ["others"] else step._fill
+    if "ratio" in arguments and not np.allclose(ratio := step._log_ratio.exp().tolist(), step.ratio):
+        arguments["ratio"] = ratio
+    if kind == "RandomCrop" and arguments["padding"]:
         left, right, top, bottom = arguments["padding"]
         arguments["padding"] = left, top, right, bottom
-    if _is_v2(step) and kind == "RandomErasing" and arguments["value"] is None:
+    if kind == "RandomErasing" and arguments["value"] is None:
         arguments["value"] = "random"
     return arguments
+
+
+def differs_on_tensors(step: Any) -> bool:
+    """Whether the step is, or holds, a classic transform that does not treat tensors as v2 does."""
+    if type(step).__module__ in _CLASSIC:
+        match type(step).__name__:
+            case "Resize" | "RandomResizedCrop":  # It does not clip between its two passes.
+                return getattr(step.interpolation, "value", None) == "bicubic"
+            case "Grayscale":  # It leaves one channel as one.
+                return bool(step.num_output_channels == 3)
+    return any(map(differs_on_tensors, getattr(step, "transforms", ())))
 
 
 def policies_of(auto_augment: Any) -> Any:
@@ -37,5 +57,6 @@ def _is_v2(step: Any) -> bool:
 
 
 def _is_patched(step: Any, method: str) -> bool:
-    home = getattr(getattr(type(step), method, None), "__module__", "torch")
-    return method in vars(step) or not home.startswith("torch")
+    function = getattr(step, method, None)
+    foreign = function is not None and not home_of(function).startswith(("torch.", "torchvision."))
+    return foreign or method in vars(step)

@@ -1,9 +1,10 @@
 """Images on their way to a transform, and their decoding by Pillow."""
 
 import io
+import marshal
 import os
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -31,8 +32,18 @@ class Encoded(NamedTuple):
             return self.name
         return self.source if isinstance(self.source, str) else f"<{len(self.source)} bytes>"
 
+    def _open(self) -> BinaryIO:
+        return open(self.source, "rb") if isinstance(self.source, str) else io.BytesIO(self.source)
+
+    def metadata(self) -> dict[Any, Any]:
+        """The part of a PIL image's `info` that says how its pixels are to be shown."""
+        keys = ("icc_profile",) if self.exif else ("icc_profile", "exif", "xmp")
+        with self._open() as file:
+            info = Image.open(file).info
+        return {key: info[key] for key in keys if key in info}
+
     def decode(self) -> Image.Image:
-        with open(self.source, "rb") if isinstance(self.source, str) else io.BytesIO(self.source) as file:
+        with self._open() as file:
             try:
                 image: Image.Image = Image.open(file)
                 image.load()
@@ -58,10 +69,16 @@ class Decoded:
     """uint8 pixels, HW or HWC, that stand for a PIL image."""
 
     pixels: Pixels
+    #: The `metadata()` of the file, marshalled, since it is seldom asked for. Empty for none.
+    packed_metadata: bytes | Pixels = b""
+
+    def metadata(self) -> dict[Any, Any]:
+        return marshal.loads(bytes(self.packed_metadata)) if len(self.packed_metadata) else {}
 
     def decode(self) -> Image.Image:
         grey = self.pixels.ndim == 3 and self.pixels.shape[2] == 1
         image = Image.fromarray(self.pixels[..., 0] if grey else self.pixels)
+        image.info = self.metadata()
         # Pillow shares the memory of some arrays, whose owner may reuse it.
         return image.copy() if image.readonly else image
 

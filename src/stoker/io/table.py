@@ -219,11 +219,8 @@ def _find_header(head: _Head, names: set[str], path: str) -> int:
     place = next(filter(is_full, range(len(filled))))
     titles = [title for title in head.rows[place] if title]
     numbers = [title for title in titles if _NUMBER.fullmatch(title)]
-    if (
-        not names
-        and 2 * len(numbers) >= len(titles)
-        and numbers != list(map(str, range(max(len(numbers), 2))))
-    ):
+    numbered_from_zero = numbers == list(map(str, range(max(len(numbers), 2))))
+    if not names and 2 * len(numbers) >= len(titles) and not numbered_from_zero:
         raise ValueError(
             f"{path}: row {place + 1} looks like data, not column names. Pass header=None if there is no "
             f"header, or header={place + 1} if this is it."

@@ -8,6 +8,7 @@ import numpy as np
 import PIL.Image
 import torch
 
+from stoker.base.definitions import home_of
 from stoker.interop.torch_modules import has_hooks
 from stoker.transforms.arguments import Size, check_fraction
 from stoker.transforms.functional.inputs import tensor_from_array
@@ -15,6 +16,7 @@ from stoker.transforms.rng import Rng, fresh_rng
 from stoker.transforms.samples import common_size, leaves_of, map_leaves, not_an_image, roles_of, size_of
 from stoker.tv_tensors.standalone import Mask
 
+_HOME = "stoker.transforms"
 _METHODS = frozenset({"forward", "draw", "make_params", "transform", "get_params"})
 _PRINTABLE = (int, float, str, tuple, list, dict, enum.Enum, torch.dtype, type(None))
 
@@ -61,13 +63,13 @@ class Transform(torch.nn.Module):
         sample = inputs if len(inputs) > 1 else inputs[0]
         if type(sample) is torch.Tensor or isinstance(sample, PIL.Image.Image):
             self.check_inputs([sample])
-            return (
-                self.transform(sample, self.make_params([sample])) if self._takes(sample, "Image") else sample
-            )
+            if not self._takes(sample, "Image"):
+                return sample
+            return self.transform(sample, self.make_params([sample]))
         leaves = list(leaves_of(sample))
         self.check_inputs(leaves)
         roles = roles_of(leaves)
-        if not any(roles) and _is_ours(type(self)):
+        if not any(roles) and type(self).__module__.startswith(_HOME):
             raise not_an_image(sample)
         roles = [role or "" if self._takes(x, role) else None for x, role in zip(leaves, roles, strict=True)]
         results = iter(self._transform_leaves(leaves, roles))
@@ -91,7 +93,7 @@ class Transform(torch.nn.Module):
 
     def _overrides_get_params(self) -> bool:
         """Subclasses written for torchvision's classic transforms change the draw this way."""
-        return not _is_ours(self.get_params)
+        return not home_of(self.get_params).startswith(_HOME)
 
     def extra_repr(self) -> str:
         names = self._shown
@@ -151,18 +153,14 @@ class Sometimes(Transform):
         raise NotImplementedError
 
 
-def _is_ours(definition: object) -> bool:
-    return definition.__module__.startswith("stoker.transforms")
-
-
 def is_stock(step: object) -> bool:
     """Whether calling `step` runs Stoker's code and nothing else: no subclass, hook or patch."""
+    cls = type(step)
     return (
         isinstance(step, Transform)
-        and _is_ours(type(step))
+        and cls.__module__.startswith(_HOME)
         and _METHODS.isdisjoint(vars(step))
         and not has_hooks(step)
-        and _is_ours(type(step).forward)
-        and _is_ours(type(step).transform)
-        and type(step).__call__ is torch.nn.Module.__call__
+        and cls.__call__ is torch.nn.Module.__call__
+        and all(home_of(getattr(cls, name)).startswith(_HOME) for name in _METHODS if hasattr(cls, name))
     )

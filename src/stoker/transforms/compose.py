@@ -8,7 +8,7 @@ import PIL.Image
 from stoker.io.images import Decoded, Encoded
 from stoker.transforms.base import is_stock
 from stoker.transforms.containers import Chain, Container, Identity, Lambda
-from stoker.transforms.plan import plan_for
+from stoker.transforms.plan.plan import kept_plan
 
 
 class Compose(Chain):
@@ -23,9 +23,9 @@ class Compose(Chain):
             image = Encoded(os.fspath(image))
         if not isinstance(image, PIL.Image.Image | Encoded | Decoded):
             return super().forward(*inputs)
-        # A plan treats a subclass as the user's code and calls it, which would lead back here.
-        if is_stock(self):
-            return plan_for(self).apply(image)
+        # A subclass has none: a plan would call it as the user's code, which leads back here.
+        if plan := kept_plan(self):
+            return plan.apply(image)
         return super().forward(image if isinstance(image, PIL.Image.Image) else image.decode())
 
 

@@ -18,12 +18,9 @@ class ToTensor(Transform):
     """Turn PIL images and arrays into (C, H, W) tensors, scaling eight-bit values to [0, 1]."""
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        if (
-            len(flat_inputs) == 1
-            and isinstance(array := flat_inputs[0], np.ndarray)
-            and array.ndim not in (2, 3)
-        ):
-            raise ValueError(f"An image array is (H, W) or (H, W, C), but this one is {array.shape}.")
+        only = flat_inputs[0] if len(flat_inputs) == 1 else None
+        if isinstance(only, np.ndarray) and only.ndim not in (2, 3):
+            raise ValueError(f"An image array is (H, W) or (H, W, C), but this one is {only.shape}.")
 
     def _takes(self, leaf: Any, role: str | None) -> bool:
         return role is not None and not isinstance(leaf, torch.Tensor)

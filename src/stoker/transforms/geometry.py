@@ -137,9 +137,8 @@ class ScaleJitter(Resizing):
 
     def draw(self, rng: Rng, size: Size) -> Size:
         height, width = size
-        factor = min(self.target_size[1] / height, self.target_size[0] / width) * rng.uniform(
-            *self.scale_range
-        )
+        fitting = min(self.target_size[1] / height, self.target_size[0] / width)
+        factor = fitting * rng.uniform(*self.scale_range)
         return max(int(height * factor), 1), max(int(width * factor), 1)
 
 
@@ -257,9 +256,8 @@ class RandomCrop(Geometric):
     def make_params(self, flat_inputs: list[Any]) -> Any:
         if self._overrides_get_params():
             padding = self._padding_for(size_of(flat_inputs[0]))
-            return PaddedWindow(
-                padding, Window(*self.get_params(self._pad(flat_inputs[0], padding), self.size))
-            )
+            padded = self._pad(flat_inputs[0], padding)
+            return PaddedWindow(padding, Window(*self.get_params(padded, self.size)))
         return super().make_params(flat_inputs)
 
     def _pad(self, inpt: Any, padding: Padding) -> Any:

@@ -37,9 +37,9 @@ class GaussianBlur(Photometric):
         return rng.uniform(*self.sigma)
 
     def make_params(self, flat_inputs: list[Any]) -> Any:
-        return (
-            self.get_params(*self.sigma) if self._overrides_get_params() else super().make_params(flat_inputs)
-        )
+        if self._overrides_get_params():
+            return self.get_params(*self.sigma)
+        return super().make_params(flat_inputs)
 
     def transform(self, inpt: Any, params: float) -> Any:
         return F.gaussian_blur(inpt, self.kernel_size, params)

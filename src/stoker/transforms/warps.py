@@ -42,7 +42,7 @@ class Warping(Geometric):
         if center is not None:
             check_length(center, "center")
         self.interpolation = as_interpolation(interpolation)
-        self.fill = 0 if fill is None else check_fill(fill)
+        self.fill = check_fill(fill)
         self.center = center
 
 
@@ -71,11 +71,9 @@ class RandomRotation(Warping):
         return rng.uniform(*self.degrees)
 
     def make_params(self, flat_inputs: list[Any]) -> Any:
-        return (
-            self.get_params(self.degrees)
-            if self._overrides_get_params()
-            else super().make_params(flat_inputs)
-        )
+        if self._overrides_get_params():
+            return self.get_params(self.degrees)
+        return super().make_params(flat_inputs)
 
     def transform(self, inpt: Any, params: float) -> Any:
         return F.rotate(inpt, params, self.interpolation, self.expand, self.center, fill_for(inpt, self.fill))
@@ -139,9 +137,8 @@ class RandomAffine(Warping):
     def extra_repr(self) -> str:
         defaults: dict[str, Any] = dict.fromkeys(["degrees", "translate", "scale", "shear"])
         defaults |= {"interpolation": "nearest", "fill": 0, "center": None}
-        return ", ".join(
-            f"{name}={vars(self)[name]}" for name in defaults if vars(self)[name] != defaults[name]
-        )
+        given = vars(self)
+        return ", ".join(f"{name}={given[name]}" for name in defaults if given[name] != defaults[name])
 
 
 def _draw_affine(
@@ -158,9 +155,8 @@ def _draw_affine(
         for share, side in zip(translate or (0, 0), sides, strict=True)
     )
     shear = [*(shear or ()), 0.0, 0.0, 0.0, 0.0]
-    return Affine(
-        angle, (x, y), rng.uniform(*(scale or (1, 1))), (rng.uniform(*shear[:2]), rng.uniform(*shear[2:4]))
-    )
+    factor = rng.uniform(*(scale or (1, 1)))
+    return Affine(angle, (x, y), factor, (rng.uniform(*shear[:2]), rng.uniform(*shear[2:4])))
 
 
 class RandomPerspective(Warping):

@@ -100,9 +100,8 @@ def to_dtype(inpt: Any, dtype: torch.dtype = torch.float32, scale: bool = False)
     if inpt.dtype == dtype:
         return inpt
     values = plain(inpt)
-    return rewrap(
-        _scaled(values, dtype) if scale and kind_of(inpt) not in TARGETS else values.to(dtype), inpt
-    )
+    scales = scale and kind_of(inpt) not in TARGETS
+    return rewrap(_scaled(values, dtype) if scales else values.to(dtype), inpt)
 
 
 def _scaled(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -144,7 +144,6 @@ def sanitize_bounding_boxes(
     corners = corners_of(bounding_boxes, name).float()
     sides = corners[:, 2:] - corners[:, :2]
     inside = (corners - _clamped(corners, canvas)).abs() <= (0 if name == "XYXY" else 1e-3)
-    keep = (inside.all(1) & (sides >= min_size).all(1) & (sides.prod(1) >= min_area)).to(
-        bounding_boxes.device
-    )
+    large_enough = (sides >= min_size).all(1) & (sides.prod(1) >= min_area)
+    keep = (inside.all(1) & large_enough).to(bounding_boxes.device)
     return rewrap(plain(bounding_boxes)[keep], bounding_boxes), keep

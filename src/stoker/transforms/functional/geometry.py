@@ -147,9 +147,9 @@ def _interpolate(img: torch.Tensor, size: Size, mode: InterpolationMode, antiali
     if not (img.dtype == torch.uint8 and img.is_cpu):
         batch = as_float(batch)
     batch = torch.nn.functional.interpolate(batch, size, mode=mode.value, antialias=blends and antialias)
-    return (batch if batch.dtype == img.dtype else rounded_to(batch, img.dtype)).reshape(
-        *img.shape[:-2], *size
-    )
+    if batch.dtype != img.dtype:
+        batch = rounded_to(batch, img.dtype)
+    return batch.reshape(*img.shape[:-2], *size)
 
 
 @geometric

@@ -7,7 +7,6 @@ from time import perf_counter
 from typing import Any
 
 import torch
-from PIL import Image
 
 from stoker import _native
 from stoker.base.fusion import Unscaled
@@ -23,10 +22,7 @@ from stoker.transforms.plan.sources import Source, by_pillow, in_groups
 def render_sample(run: Run, image: Any) -> Any:
     filling = _Filling(run, 1, allocate_plainly, defer=False)
     filling.add_images([image])
-    sample = filling.ending.sample(filling.batch)
-    if isinstance(sample, Image.Image) and isinstance(image, Image.Image):
-        sample.info = image.info.copy()
-    return sample
+    return filling.ending.sample(filling.batch)
 
 
 def render_batch(run: Run, images: Sequence[Any] | Rows) -> torch.Tensor | Unscaled:

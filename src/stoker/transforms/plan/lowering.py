@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from stoker.transforms import augment, color, containers, conversion, geometry, warps
-from stoker.transforms.arguments import as_interpolation, as_padding
+from stoker.transforms.arguments import Size, as_interpolation, as_padding
 from stoker.transforms.functional.geometry import resized_size
 from stoker.transforms.functional.warps import affine_matrix
 from stoker.transforms.plan import instructions as op
@@ -31,6 +31,10 @@ def lower(steps: Iterable[Any], program: Program, next_rng: Callable[[], Rng]) -
         else:
             lower(step.chosen(params), program, next_rng)
     return program
+
+
+def _resize(program: Program, step: Any, size: Size) -> None:
+    program.resize(*size, step.interpolation)
 
 
 def _resized_crop(program: Program, step: Any, window: geometry.Window) -> None:
@@ -63,6 +67,10 @@ _ENHANCEMENTS = {
 def _jitter(program: Program, step: Any, adjustments: color.Adjustments) -> None:
     for name, factor in adjustments:
         program.add(*((op.HUE, int(factor * 255)) if name == "hue" else (_ENHANCEMENTS[name], factor)))
+
+
+def _sharpen(program: Program, step: Any, does: Any) -> None:
+    program.add(op.SHARPNESS * does, step.sharpness_factor)
 
 
 def _augment(program: Program, step: Any, operations: augment.Operations) -> None:
@@ -107,8 +115,8 @@ _FLIPS: dict[type, Lowering] = {
     containers.Identity: lambda *_: None,
 }
 _FRAMES: dict[type, Lowering] = {
-    geometry.Resize: lambda program, step, size: program.resize(size[0], size[1], step.interpolation),
-    geometry.ScaleJitter: lambda program, step, size: program.resize(size[0], size[1], step.interpolation),
+    geometry.Resize: _resize,
+    geometry.ScaleJitter: _resize,
     geometry.RandomResizedCrop: _resized_crop,
     geometry.CenterCrop: lambda program, _, window: program.crop(*window),
     geometry.RandomCrop: _random_crop,
@@ -123,9 +131,7 @@ _TONES: dict[type, Lowering] = {
     color.RandomPosterize: lambda program, step, does: program.add(op.POSTERIZE * does, step.bits),
     color.RandomAutocontrast: lambda program, _, does: program.add(op.AUTOCONTRAST * does),
     color.RandomEqualize: lambda program, _, does: program.add(op.EQUALIZE * does),
-    color.RandomAdjustSharpness: lambda program, step, does: program.add(
-        op.SHARPNESS * does, step.sharpness_factor
-    ),
+    color.RandomAdjustSharpness: _sharpen,
 }
 _WARPS: dict[type, Lowering] = {
     warps.RandomRotation: _rotate,

@@ -10,8 +10,10 @@ from PIL import Image
 
 from stoker.base.fusion import Unscaled
 from stoker.base.workspace import current
-from stoker.io.images import Rows
+from stoker.interop.torchvision_transforms import differs_on_tensors
+from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms import conversion, detection, geometry, mixing
+from stoker.transforms.base import is_stock
 from stoker.transforms.containers import Chain, Container
 from stoker.transforms.plan.channels_last import is_marked
 from stoker.transforms.plan.ending import form_after
@@ -32,9 +34,12 @@ class Plan:
         self._stages: list[Run | Step] = []
         reasons = []
         run, form = Run(), Form.PILLOW
+        twins = []
         for step in steps:
             if step.twin is None:
                 why: str | None = "is not Stoker's or torchvision's own code"
+            elif form is not Form.PILLOW and differs_on_tensors(step.original):
+                why, step = "treats tensors in a way of its own", Step(step.original, None)
             elif form is Form.PILLOW or run.steps:
                 why = run.take(step)
             else:
@@ -46,13 +51,14 @@ class Plan:
             elif len(run.steps) == 1:
                 self._stages.append(run)
             form = form_after(step.twin, form)
+            twins.append(step.twin)
 
         #: Whether no code of the user's runs and the result is one tensor, as `fill` requires.
-        self.whole = form is not Form.PILLOW and all(_gives_one_image(step.twin) for step in steps)
-        if form is Form.PILLOW and all(step.twin is not None for step in steps):
-            reasons.append(
-                "The transform does not end in a tensor, so images are not written into the batch."
-            )
+        self.whole = form is not Form.PILLOW and all(map(_gives_one_image, twins))
+        #: Whether the steps make of a uint8 NumPy image what they make of a PIL one.
+        self.takes_arrays = all(_takes_arrays(step.original) for step in steps)
+        if form is Form.PILLOW and None not in twins:
+            reasons.append("The transform ends in no tensor, so images are not written into the batch.")
         self.reasons = tuple(reasons)
         self.fused = tuple(
             " + ".join(step.name for step in stage.steps) for stage in self._stages if isinstance(stage, Run)
@@ -64,7 +70,7 @@ class Plan:
             return decode(image)
         for stage in self._stages:
             if isinstance(stage, Run) and suits_core(image):
-                image = render_sample(stage, image)
+                image = self._render(stage, image)
                 continue
             image = decode(image)
             # torchvision's steps are replaced only where that keeps all the draws of a batch on its keys.
@@ -73,6 +79,12 @@ class Plan:
                 for step in stage.steps if isinstance(stage, Run) else [stage]:
                     image = step.twin(image) if replaced else step.original(image)
         return image
+
+    def _render(self, run: Run, image: Encoded | Decoded | Image.Image) -> Any:
+        sample = render_sample(run, image)
+        if isinstance(sample, Image.Image) and not self.whole:  # The user's code may look at its `info`.
+            sample.info = image.info.copy() if isinstance(image, Image.Image) else image.metadata()
+        return sample
 
     def fill(self, images: Sequence[Any] | Rows) -> torch.Tensor | Unscaled:
         """The stack of `apply` over the images, in memory from the workspace."""
@@ -113,6 +125,12 @@ def _gives_one_image(step: Any, nested: bool = False) -> bool:
     return step is not None and not isinstance(step, geometry.FiveCrop)
 
 
+def _takes_arrays(step: Any) -> bool:
+    if not is_stock(step) or isinstance(step, conversion.PILToTensor):
+        return False
+    return not isinstance(step, Container) or all(map(_takes_arrays, step.transforms))
+
+
 _NOTHING = Plan(None)
 #: By the `id` of the transform, for as long as that lives.
 _plans: dict[int, tuple[Snapshot, Plan, Any]] = {}
@@ -120,13 +138,16 @@ _plans: dict[int, tuple[Snapshot, Plan, Any]] = {}
 
 def plan_for(transform: Any) -> Plan:
     """The plan for a transform as it is now: None, one step, or a Compose of Stoker's or torchvision's."""
-    if transform is None:
-        return _NOTHING
+    return _NOTHING if transform is None else kept_plan(transform) or Plan(transform)
+
+
+def kept_plan(transform: Any) -> Plan | None:
+    """The plan that lasts until the transform is changed. None if the transform is the user's own code."""
     key = id(transform)
     if (kept := _plans.get(key)) and kept[0].is_current():
         return kept[1]
     if (twin := known(transform)) is None:
-        return Plan(transform)
+        return None
     snapshot = Snapshot(transform)
     # A plan that held the transform itself would keep it alive.
     plan = Plan(transform if isinstance(twin, Chain) else copy.copy(transform))

@@ -1,5 +1,6 @@
 """Notice, in a microsecond or two, that a pipeline was changed."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,23 @@ _MOST_VALUES = 16
 
 
 class Snapshot:
-    """The attributes of every step, and copies to compare them with. It does not keep the pipeline alive."""
+    """The attributes of every step and its class, with copies to compare. It keeps no pipeline alive."""
 
     def __init__(self, transform: Any) -> None:
         self._default_dtype = torch.get_default_dtype()
-        self._live: list[dict[str, Any]] = []
+        self._live: list[Mapping[str, Any]] = []
+        self._classes: set[type] = set()
         self._watch(transform)
         self._copies = _copy(self._live)
+        for cls in self._classes:
+            self._live.append(vars(cls))
+            self._copies.append(dict(vars(cls)))
 
     def _watch(self, step: Any) -> None:
         if (twin := known(step)) is None:
             return
         self._live.append(vars(step))
+        self._classes.add(type(step))
         if isinstance(twin, Container):
             if isinstance(twin.transforms, torch.nn.Module):
                 self._live.append(vars(twin.transforms))

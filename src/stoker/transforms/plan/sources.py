@@ -111,10 +111,9 @@ def decode_pixels(image: Encoded) -> Pixels:
         output = _native.Output(bytes(range(256)) * channels, 1, True, [0] * channels, [1] * channels)
         pixels = np.empty(jpeg.shape, np.uint8)
         meter.add("read", jpeg.read_seconds)
+        unchanged = table_of_each([Program(*jpeg.shape)])
         with meter.stage("decode"):
-            declined, _, _ = _native.render(
-                (jpeg,), table_of_each([Program(*jpeg.shape)]), output, pixels[None]
-            )
+            declined, _, _ = _native.render((jpeg,), unchanged, output, pixels[None])
         if not declined:
             return pixels if channels == 3 else pixels[..., 0]
     return np.asarray(decode(image))
