@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks import arrays, bookkeeping, data, gpu, photos, report, scale
+from benchmarks import arrays, bookkeeping, data, gpu, importing, photos, report, scale
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
 
@@ -16,7 +16,8 @@ CORE: dict[str, Benchmark] = {
     for benchmark in (
         *(photos.train, photos.evaluate, photos.objects_v2, photos.pillow, photos.jitter, photos.trivial),
         *(photos.shards, arrays.tensors, arrays.rows, arrays.mnist, arrays.cifar, arrays.large, arrays.small),
-        *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats, gpu.resnet),
+        *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats),
+        *(importing.imports, gpu.resnet),
     )
 }
 BENCHMARKS = CORE | PEERS
@@ -36,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="tiny sizes, to see that it works; saves nothing"
     )
-    parser.add_argument("--rounds", type=int, metavar="N", help="timed turns for each side (default: 3)")
+    parser.add_argument("--rounds", type=int, metavar="N", help="timed turns for each side (default: 5)")
     parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of photos to use")
     arguments = parser.parse_args()
     arguments.names = [name for word in arguments.names or GROUPS for name in GROUPS.get(word, [word])]
@@ -45,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
             f"no benchmark is called {unknown[0]!r}. Choose from {', '.join([*GROUPS, *BENCHMARKS])}."
         )
     if arguments.rounds is None:
-        arguments.rounds = 1 if arguments.quick else 3
+        arguments.rounds = 1 if arguments.quick else 5
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1.")
     return arguments

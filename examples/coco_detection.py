@@ -1,4 +1,4 @@
-"""One training step of torchvision's Faster R-CNN: python examples/coco_detection.py ../shared/data/coco"""
+"""One training step of torchvision's Faster R-CNN: python examples/coco_detection.py data/coco"""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Bring scans of any size and encoding into batches: python examples/dicom.py ../shared/data/dicom"""
+"""Bring scans of any size and encoding into batches: python examples/dicom.py data/dicom"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Classify the rows of a table: python examples/iris.py ../shared/data/tables/iris.csv"""
+"""Classify the rows of a table: python examples/iris.py data/tables/iris.csv"""
 
 import sys
 

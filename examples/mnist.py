@@ -1,4 +1,4 @@
-"""Classify digits: python examples/mnist.py ../shared/data/mnist
+"""Classify digits: python examples/mnist.py data/mnist
 
 It needs only the 10,000 test digits, and holds a fifth of them out.
 """

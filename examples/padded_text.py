@@ -1,4 +1,4 @@
-"""Batch texts with little padding: python examples/padded_text.py ../shared/data/text/sms_spam.tsv"""
+"""Batch texts with little padding: python examples/padded_text.py data/text/sms_spam.tsv"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Train on photos and masks that move together: python examples/voc_segmentation.py ../shared/data/voc"""
+"""Train on photos and masks that move together: python examples/voc_segmentation.py data/voc"""
 
 import sys
 
