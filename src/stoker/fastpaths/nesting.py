@@ -76,7 +76,7 @@ class _Joined:
 
     def split(self, indices: Indices) -> Iterator[tuple[int, npt.NDArray[np.intp], Indices]]:
         """For each part that a batch touches: its number, its places in the batch, and its own indices."""
-        if (lowest := indices.min()) < 0:
+        if (lowest := int(indices.min())) < 0:
             locate(self.ends, lowest)  # Too low an index has an error type of its own.
         indices = from_start(indices, self.ends[-1])
         parts = np.array(self.ends).searchsorted(indices, side="right")
