@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.testing import assert_close
 from torch.utils.data import default_collate as torch_collate
 
-from stoker.base.workspace import current
+from stoker.base.context import current
 from stoker.collate import Lists, Pad, Padded
 
 SIDES = st.sampled_from(["left", "right"])
@@ -197,7 +197,7 @@ def test_batches_are_made_in_the_workspace(monkeypatch):
         made.append(torch.ones(shape, dtype=dtype))
         return made[-1]
 
-    monkeypatch.setattr(current.workspace, "allocate", allocate)
+    monkeypatch.setattr(current.context, "allocate", allocate)
     batch = Pad(masks=True)([[5], [6, 7]])
     assert isinstance(batch, Padded)
     assert batch.data is made[0] and batch.mask is made[1]

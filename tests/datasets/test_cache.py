@@ -15,7 +15,7 @@ from PIL import Image
 
 from stoker import DataLoader, TensorDataset
 from stoker import transforms as T
-from stoker.base.workspace import Workspace, current
+from stoker.base.context import TaskContext, current
 from stoker.datasets import CachedDataset, DatasetFolder, FileDataset, ImageFolder
 from stoker.datasets.cache import parse_budget
 from stoker.datasets.store import Store
@@ -30,13 +30,13 @@ def root(tmp_path):
 
 
 def hits_and_misses(dataset):
-    before, current.workspace = current.workspace, Workspace()
+    before, current.context = current.context, TaskContext()
     try:
         for index in range(len(dataset)):
             dataset[index]
-        return current.workspace.meter.cache_hits, current.workspace.meter.cache_misses
+        return current.context.timer.cache_hits, current.context.timer.cache_misses
     finally:
-        current.workspace = before
+        current.context = before
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker import containers as ours
-from stoker.base.workspace import Workspace, current
+from stoker.base.context import TaskContext, current
 from stoker.fastpaths import find_fusion, path_of
 from stoker.fastpaths.nesting import MAX_PARTS
 
@@ -78,7 +78,7 @@ def test_parts_of_different_shapes_raise_as_when_collated():
 
 def test_large_rows_are_written_into_the_workspaces_memory(monkeypatch):
     buffer = torch.empty(2, 2, 10_000)
-    monkeypatch.setattr(current, "workspace", Workspace(lambda shape, dtype: buffer))
+    monkeypatch.setattr(current, "context", TaskContext(lambda shape, dtype: buffer))
     assert find_fusion(ours.TensorDataset(COLUMNS["large"])).batch(np.array([1, 2]))[0] is buffer
 
 

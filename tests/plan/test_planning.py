@@ -9,8 +9,8 @@ import torchvision.transforms
 from PIL import Image
 
 from stoker import transforms as T
+from stoker.base.context import TaskContext, current
 from stoker.base.fusion import Unscaled
-from stoker.base.workspace import Workspace, current
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms.plan import native_jpeg, plan_for
 
@@ -24,9 +24,9 @@ def photo(tmp_path):
 
 
 @pytest.fixture
-def workspace(monkeypatch):
-    monkeypatch.setattr(current, "workspace", Workspace())
-    return current.workspace
+def context(monkeypatch):
+    monkeypatch.setattr(current, "context", TaskContext())
+    return current.context
 
 
 def test_runs_on_both_sides_of_a_users_step_are_fused_and_it_sees_a_real_image(photo):
@@ -131,11 +131,11 @@ def test_images_of_two_sizes_are_refused_with_a_remedy(step):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_scaling_is_left_to_the_device_on_request(workspace, dtype):
+def test_scaling_is_left_to_the_device_on_request(context, dtype):
     plan = plan_for(T.Compose([T.ToTensor(), T.Normalize([0.4, 0.5, 0.6], [0.3]), T.ToDtype(dtype)]))
     images = Rows(PIXELS[None], np.zeros(2, np.int64))
     expected = plan.fill(images)
-    workspace.defer_scaling = True
+    context.defer_scaling = True
     deferred = plan.fill(images)
     assert isinstance(deferred, Unscaled)
     assert deferred.pixels.dtype == torch.uint8
@@ -144,14 +144,14 @@ def test_scaling_is_left_to_the_device_on_request(workspace, dtype):
 
 
 @pytest.mark.parametrize("last", [T.RandomErasing(), T.ToChannelsLast(), T.ToDtype(torch.uint8, scale=True)])
-def test_scaling_is_not_deferred_past_other_steps(workspace, last):
-    workspace.defer_scaling = True
+def test_scaling_is_not_deferred_past_other_steps(context, last):
+    context.defer_scaling = True
     assert isinstance(plan_for(T.Compose([T.ToTensor(), last])).fill([Decoded(PIXELS)]), torch.Tensor)
 
 
-def test_a_batch_lies_in_the_workspaces_memory_and_is_metered(workspace, photo):
+def test_a_batch_lies_in_the_workspaces_memory_and_is_metered(context, photo):
     memory = torch.empty(2, 3, 20, 30)
-    workspace.allocate = lambda shape, dtype: memory
+    context.allocate = lambda shape, dtype: memory
     assert plan_for(T.ToTensor()).fill([Encoded(str(photo))] * 2) is memory
-    assert set(workspace.meter.seconds) == {"decode", "transform", *["read"] * native_jpeg()}
-    assert sorted(place for _, place in workspace.meter.slowest) == [0, 1]
+    assert set(context.timer.seconds) == {"decode", "transform", *["read"] * native_jpeg()}
+    assert sorted(place for _, place in context.timer.slowest) == [0, 1]

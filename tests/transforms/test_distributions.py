@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from transforms.pictures import assert_alike, pillow, tensor
 
 from stoker import transforms as T
-from stoker.base.workspace import draw_keys
+from stoker.base.context import draw_keys
 from stoker.transforms.rng import BatchRng, Rng
 
 COUNT = 1200

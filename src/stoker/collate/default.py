@@ -8,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from stoker.base.context import current
 from stoker.base.dtypes import TORCH_DTYPES
-from stoker.base.workspace import current
 from stoker.collate.fields import (
     TEXT,
     Path,
@@ -86,8 +86,8 @@ def _stacks_channels_last(sample: torch.Tensor) -> bool:
 def _allocate_for(sample: torch.Tensor, count: int) -> torch.Tensor:
     if _stacks_channels_last(sample):
         channels, *size = sample.shape
-        return current.workspace.allocate((count, *size, channels), sample.dtype).permute(0, 3, 1, 2)
-    return current.workspace.allocate((count, *sample.shape), sample.dtype)
+        return current.context.allocate((count, *size, channels), sample.dtype).permute(0, 3, 1, 2)
+    return current.context.allocate((count, *sample.shape), sample.dtype)
 
 
 def _mismatch(values: Sequence[Any], path: Path) -> Exception | None:
@@ -109,7 +109,7 @@ def _stack_arrays(values: Sequence[npt.NDArray[Any]], path: Path) -> torch.Tenso
         raise _unsupported(values, 0, path)
     try:
         if _agree(map(_SHAPE, values)) and _agree(map(_DTYPE, values)):
-            out = current.workspace.allocate((len(values), *first.shape), TORCH_DTYPES[first.dtype])
+            out = current.context.allocate((len(values), *first.shape), TORCH_DTYPES[first.dtype])
             _copy_rows(values, out.numpy())
             return out
     except (TypeError, ValueError, KeyError, AttributeError):

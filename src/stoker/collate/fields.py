@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
-from stoker.base.workspace import current
+from stoker.base.context import current
 
 #: The keys and positions that lead from a sample to one of its fields.
 Path = tuple[Any, ...]
@@ -23,7 +23,7 @@ def field_name(path: Path) -> str:
 
 def sample_name(place: int, samples: Sequence[Any]) -> str:
     """Name one of the samples being collated: by its index in the dataset, where the loader told us."""
-    indices = current.workspace.indices
+    indices = current.context.indices
     return f"sample {indices[place]!r}" if len(indices) == len(samples) else f"sample {place} of the batch"
 
 

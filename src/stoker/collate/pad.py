@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import torch
 
-from stoker.base.workspace import current
+from stoker.base.context import current
 from stoker.collate import ragged
 from stoker.collate.collator import (
     NUMBERS,
@@ -175,7 +175,7 @@ def _pad(values: Sequence[Any], path: Path, rule: _Rule, sample: Any) -> torch.T
 
     full, dtype = (len(tensors), *shape.tolist()), ragged.common_dtype(tensors)
     if tensors[0].is_cpu and not any(tensor.requires_grad for tensor in tensors):
-        out = current.workspace.allocate(full, dtype)
+        out = current.context.allocate(full, dtype)
     else:
         out = tensors[0].new_empty(full, dtype=dtype)
     try:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from stoker.base.workspace import current
+from stoker.base.context import current
 from stoker.collate.collator import NUMBERS, is_numeric
 from stoker.collate.fields import Path, field_name, sample_name
 
@@ -129,7 +129,7 @@ def _check_fits(fill: float, dtype: torch.dtype) -> None:
 
 def mask_of(sizes: Sizes, shape: Sequence[int], left: bool) -> torch.Tensor:
     """True where samples of these sizes have data in a batch of this shape."""
-    mask = current.workspace.allocate((len(sizes), *shape), torch.bool)
+    mask = current.context.allocate((len(sizes), *shape), torch.bool)
     array = mask.numpy()
     array.fill(True)
     for dim, full in enumerate(shape):

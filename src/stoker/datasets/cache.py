@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.base.workspace import current
+from stoker.base.context import current
 from stoker.datasets.store import Store
 from stoker.io.images import Decoded, Encoded
 from stoker.transforms.plan import decode_pixels
@@ -87,11 +87,11 @@ class Cache:
         self._refusals = 0 if self._store.put(key, pieces) else self._refusals + 1
 
     def _look_up(self, key: bytes) -> Any:
-        record, meter = self._store.get(key), current.workspace.meter
+        record, timer = self._store.get(key), current.context.timer
         if record is None:
-            meter.cache_misses += 1
+            timer.cache_misses += 1
         else:
-            meter.cache_hits += 1
+            timer.cache_hits += 1
         return record
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
+from stoker.base.context import current
 from stoker.base.fusion import Fusion
-from stoker.base.workspace import current
 from stoker.containers import length
 from stoker.datasets.base import TransformingDataset
 from stoker.datasets.cache import Budget, make_cache
@@ -138,7 +138,7 @@ class CachedDataset(TransformedDataset):
     def _read_afresh(self, index: Any) -> Any:
         if self._checked:
             return self.dataset[index]
-        generator = current.workspace.generator or torch.default_generator
+        generator = current.context.generator or torch.default_generator
         before, sample = generator.get_state(), self.dataset[index]
         self._checked = True
         if not torch.equal(before, generator.get_state()):

@@ -83,6 +83,6 @@ def _probe(executor: Executor, batch_size: int, size: int) -> float:
         if len(events) != 1 or not isinstance(result := events[0], Result) or result.error:
             break
         quickest = min(
-            quickest, sum(result.meter.seconds.values()) - result.meter.seconds.get("hand-over", 0)
+            quickest, sum(result.timer.seconds.values()) - result.timer.seconds.get("hand-over", 0)
         )
     return quickest

@@ -12,8 +12,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from stoker.base.context import allocate_plainly
 from stoker.base.shared import SharedMemory
-from stoker.base.workspace import allocate_plainly
 
 Bytes = npt.NDArray[np.uint8]
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from stoker.base.meter import profiled
+from stoker.base.timer import profiled
 from stoker.engine.course import Course
 from stoker.engine.crew import Crew, Staffing
 from stoker.engine.cursor import Cursor, IndexCursor, StreamCursor
@@ -174,7 +174,7 @@ class Epoch:
             task, result = dispatch.take()
             self._tally.note_result(task, result)
             if self._staffing.num_workers:
-                result.meter.mark_in_profile()
+                result.timer.mark_in_profile()
             if result.error is not None or result.failures or result.warnings:
                 self._raise_or_warn(task, result)
             cursor.deliver(task, result)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from stoker.base.workspace import Allocate
+from stoker.base.context import Allocate
 from stoker.engine.buffers import BufferPool
 from stoker.engine.task import IDLE, Death, Job, Result, Task, Whereabouts
 from stoker.engine.worker import Worker

@@ -12,7 +12,7 @@ import numpy as np
 import torch.utils.data
 
 from stoker.base.fusion import Fusion
-from stoker.base.meter import SLOWEST_KEPT
+from stoker.base.timer import SLOWEST_KEPT
 from stoker.containers import Subset
 from stoker.engine.errors import is_out_of_memory, located, name_batch, name_sample, without_frames
 from stoker.engine.task import PLACE, WHOLE_BATCH, Job, Result, SampleError, Task
@@ -87,7 +87,7 @@ class Fetch:
             times.append(perf_counter())
         if times[-1] - times[0] > _RANKED_ABOVE_SECONDS:
             durations = map(operator.sub, times[1:], times)
-            self._result.meter.slowest = heapq.nlargest(SLOWEST_KEPT, zip(durations, itertools.count()))
+            self._result.timer.slowest = heapq.nlargest(SLOWEST_KEPT, zip(durations, itertools.count()))
         return self._mend(samples, failed, read) if failed else samples
 
     def _file(self, index: Any) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from stoker.base.meter import profiled
+from stoker.base.timer import profiled
 from stoker.engine.device import Transfer, pin
 from stoker.engine.stats import Tally
 from stoker.engine.task import Result

@@ -61,7 +61,7 @@ class _Process:
             result: Result = self.mappings.unpack(parcel)
         except Exception as error:
             return Result(run, number, error=located(error, "While unpickling a batch that a worker sent."))
-        result.meter.add("hand-over", packing_seconds + time.perf_counter() - started)
+        result.timer.add("hand-over", packing_seconds + time.perf_counter() - started)
         return result
 
     def reap(self, deadline: float) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, get_args
 
-from stoker.base.meter import SLOWEST_KEPT, Stage
+from stoker.base.timer import SLOWEST_KEPT, Stage
 from stoker.engine.errors import name_sample
 from stoker.engine.seeding import plain
 from stoker.engine.task import Result, SampleError, Task
@@ -147,14 +147,14 @@ class Tally:
         self._stages[stage] += seconds
 
     def note_result(self, task: Task, result: Result) -> None:
-        meter = result.meter
+        timer = result.timer
         self._samples += result.size
         self._batches += result.size > 0
-        self._hits += meter.cache_hits
-        self._misses += meter.cache_misses
-        for stage, seconds in meter.seconds.items():
+        self._hits += timer.cache_hits
+        self._misses += timer.cache_misses
+        for stage, seconds in timer.seconds.items():
             self._stages[stage] += seconds
-        for seconds, place in meter.slowest:
+        for seconds, place in timer.slowest:
             is_slow = len(self._slowest) < SLOWEST_KEPT or seconds > self._slowest[-1][0]
             if is_slow and place < len(task.indices):
                 self._slowest.append((seconds, plain(task.indices[place])))

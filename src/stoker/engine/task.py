@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from stoker.base.fusion import Fusion
-from stoker.base.meter import Meter
+from stoker.base.timer import StageTimer
 
 OnError = Literal["raise", "skip", "replace"]
 #: Part of a checkpoint: plain data only.
@@ -83,7 +83,7 @@ class Result:
     error: BaseException | None = None
     failures: list[SampleError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    meter: Meter = field(default_factory=Meter)
+    timer: StageTimer = field(default_factory=StageTimer)
     #: A stream's pickled state after this batch, if it keeps one, and whether it has ended.
     stream_state: bytes | None = None
     stream_ended: bool = False

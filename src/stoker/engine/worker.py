@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from stoker.base.context import Allocate, TaskContext, current
 from stoker.base.fusion import Fusion
-from stoker.base.meter import profiled
-from stoker.base.workspace import Allocate, Workspace, current
+from stoker.base.timer import profiled
 from stoker.collate.default import default_collate
 from stoker.engine import seeding
 from stoker.engine.attributes import owned_generators
@@ -36,7 +36,7 @@ _RESEEDED = (
 class Worker:
     def __init__(self, job: Job, home: Home, allocate: Allocate, status: MutableSequence[int]) -> None:
         self._job, self._home, self._status = job, home, status
-        self._workspace = Workspace(allocate, fuse=job.find_fusion is not None)
+        self._context = TaskContext(allocate, fuse=job.find_fusion is not None)
         self._generator = torch.Generator()
         self._stream: Stream | None = None
         self._start_error: BaseException | None = None
@@ -45,7 +45,7 @@ class Worker:
     def start(self, worker: int, seed: int) -> None:
         """Run `worker_init_fn`. If it fails, every task does."""
         if self._home == "threads":
-            self._workspace.generator = self._generator.manual_seed(seed)
+            self._context.generator = self._generator.manual_seed(seed)
         before = self._owned_states() if worker == 0 else {}
         try:
             if self._job.worker_init_fn is not None:
@@ -60,10 +60,10 @@ class Worker:
         result = Result(task.run, task.number, error=self._start_error)
         if result.error is not None:
             return result
-        status, workspace = self._status, self._workspace
+        status, context = self._status, self._context
         status[RUN], status[NUMBER], status[PLACE] = task.run, task.number, WHOLE_BATCH
-        workspace.meter = result.meter
-        outer, current.workspace = current.workspace, workspace
+        context.timer = result.timer
+        outer, current.context = current.context, context
         try:
             fusion = self._fusion() if task.stream is None else _UNFUSED
             if not self._run_fused(task, result, fusion):
@@ -71,8 +71,8 @@ class Worker:
         except Exception as error:
             result.error = error
         finally:
-            current.workspace = outer
-            workspace.indices = ()
+            current.context = outer
+            context.indices = ()
             status[PLACE] = IDLE
         return result
 
@@ -81,16 +81,16 @@ class Worker:
         return find(self._job.dataset) if find else _UNFUSED
 
     def _run_fused(self, task: Task, result: Result, fusion: Fusion) -> bool:
-        job, workspace = self._job, self._workspace
+        job, context = self._job, self._context
         if fusion.batch is None or task.careful or not job.batched or job.collate_fn is not default_collate:
             return False
-        usual = workspace.generator
+        usual = context.generator
         if task.seed is not None:
             # No user code runs here, so the global generators, which are slow to seed, are left alone.
-            workspace.generator = self._generator.manual_seed(task.seed)
-        generator = workspace.generator or torch.default_generator
+            context.generator = self._generator.manual_seed(task.seed)
+        generator = context.generator or torch.default_generator
         before = generator.get_state()
-        workspace.defer_scaling = job.defer_scaling
+        context.defer_scaling = job.defer_scaling
         started = perf_counter()
         try:
             indices = np.asarray(task.indices)
@@ -102,9 +102,9 @@ class Worker:
             generator.set_state(before)  # Reading sample by sample names the cause, with the same draws.
             return False
         finally:
-            workspace.generator, workspace.defer_scaling = usual, False
+            context.generator, context.defer_scaling = usual, False
         result.size = len(indices)
-        result.meter.add("fetch", max(perf_counter() - started - sum(result.meter.seconds.values()), 0.0))
+        result.timer.add("fetch", max(perf_counter() - started - sum(result.timer.seconds.values()), 0.0))
         return True
 
     def _run_plainly(self, task: Task, result: Result, fusion: Fusion) -> None:
@@ -127,16 +127,16 @@ class Worker:
             self._watched = {}
 
     def _fetch_and_collate(self, task: Task, result: Result, fusion: Fusion) -> None:
-        job, meter = self._job, result.meter
-        started = perf_counter() - sum(meter.seconds.values())
+        job, timer = self._job, result.timer
+        started = perf_counter() - sum(timer.seconds.values())
         with profiled("fetch"):
             samples, indices = self._fetch(task, result, fusion)
-        fetched = perf_counter() - sum(meter.seconds.values())
+        fetched = perf_counter() - sum(timer.seconds.values())
         size = len(samples if task.stream else indices)
         # A batch sampler may give an empty batch, which is for `collate_fn` to judge.
         if size or not (task.stream or result.failures):
             self._status[PLACE] = COLLATING
-            self._workspace.indices = indices
+            self._context.indices = indices
             try:
                 with profiled("collate"):
                     result.batch = job.collate_fn(samples if job.batched else samples[0])
@@ -144,8 +144,8 @@ class Worker:
                 what = "a batch of the stream" if task.stream else name_batch(indices)
                 raise located(error, f"While collating {what}.")  # noqa: B904 - it is the same exception
             result.size = max(size, 1)
-            meter.add("collate", perf_counter() - sum(meter.seconds.values()) - fetched)
-        meter.add("fetch", max(fetched - started, 0.0))
+            timer.add("collate", perf_counter() - sum(timer.seconds.values()) - fetched)
+        timer.add("fetch", max(fetched - started, 0.0))
 
     def _fetch(self, task: Task, result: Result, fusion: Fusion) -> tuple[Any, Any]:
         if task.stream is not None:

@@ -7,9 +7,9 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from stoker.base.context import current
 from stoker.base.dtypes import TORCH_DTYPES
 from stoker.base.fusion import Indices
-from stoker.base.workspace import current
 from stoker.collate.default import default_collate
 
 #: Below this many bytes, a batch is copied more cheaply than it is placed.
@@ -66,7 +66,7 @@ def _gather_array(array: npt.NDArray[Any], indices: Indices) -> torch.Tensor:
     packed = flags.c_contiguous and flags.aligned  # `take` would first copy all of any other array.
     if packed and array.strides[0] * len(indices) < _SMALL:
         return torch.from_numpy(array.take(indices, 0))
-    batch = current.workspace.allocate((len(indices), *array.shape[1:]), TORCH_DTYPES[array.dtype])
+    batch = current.context.allocate((len(indices), *array.shape[1:]), TORCH_DTYPES[array.dtype])
     if packed:  # In its checking mode, `take` writes through a buffer of its own.
         array.take(from_start(indices, len(array)), 0, out=batch.numpy(), mode="clip")
     else:

@@ -10,8 +10,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from stoker.base.context import current
 from stoker.base.fusion import Fusion, Indices
-from stoker.base.workspace import current
 from stoker.collate.default import default_collate
 from stoker.containers import locate
 from stoker.fastpaths.gather import from_start, gather, take_ints
@@ -134,7 +134,7 @@ def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], s
         return None
     if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
         return None
-    batch = current.workspace.allocate((size, *arrays[0].shape[1:]), first.dtype)
+    batch = current.context.allocate((size, *arrays[0].shape[1:]), first.dtype)
     rows = batch.numpy()
     for array, where in zip(arrays, places, strict=True):
         rows[where] = array

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from stoker.base.workspace import draw_keys
+from stoker.base.context import draw_keys
 
 _MASK = 2**64 - 1
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch.utils.data
 
+from stoker.base.context import current, draw_keys
 from stoker.base.fusion import Fusion
 from stoker.base.streams import StreamInfo, get_stream_info, rank_and_world_size
-from stoker.base.workspace import current, draw_keys
 from stoker.datasets.base import check_transforms
 from stoker.datasets.shards.fields import Decoder
 from stoker.datasets.shards.order import Pass, Position, deal, mix
@@ -173,7 +173,7 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         with closing(way.samples()) as found:
             started = perf_counter()
             for share, raw in found:
-                current.workspace.meter.add("read", perf_counter() - started)
+                current.context.timer.add("read", perf_counter() - started)
                 try:
                     sample = maker.make(
                         raw, names[share], self.transform, self.target_transform, self.transforms

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stoker.base.workspace import current
+from stoker.base.context import current
 from stoker.datasets.shards.fields import DECODERS, IMAGE_SUFFIXES, JPEG_SUFFIXES, Decoder, format_of, gunzip
 from stoker.datasets.shards.tar import RawSample
 from stoker.io.images import Encoded
@@ -74,7 +74,7 @@ class SampleMaker:
             raw.key if suffix == KEY else url if suffix == URL else self._decode(raw, url, suffix, is_input)
         )
         if isinstance(value, Encoded):
-            if transform is not None and current.workspace.fuse:
+            if transform is not None and current.context.fuse:
                 return plan_for(transform).apply(value)
             value = value.decode()
         return value if transform is None else transform(value)

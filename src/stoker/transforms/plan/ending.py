@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from stoker import _native
+from stoker.base.context import Allocate
 from stoker.base.fusion import Unscaled
-from stoker.base.workspace import Allocate
 from stoker.transforms import conversion
 from stoker.transforms.plan.channels_last import ToChannelsLast, is_marked, marked
 from stoker.transforms.plan.lowering import Form

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from stoker import _native
+from stoker.base.context import Allocate, allocate_plainly, current
 from stoker.base.fusion import Unscaled
-from stoker.base.meter import SLOWEST_KEPT, profiled
-from stoker.base.workspace import Allocate, allocate_plainly, current
+from stoker.base.timer import SLOWEST_KEPT, profiled
 from stoker.io.images import Encoded, Rows
 from stoker.transforms.plan.ending import Batch, Ending
 from stoker.transforms.plan.instructions import Program, Table, table_of_batch, table_of_each
@@ -26,14 +26,14 @@ def render_sample(run: Run, image: Any) -> Any:
 
 
 def render_batch(run: Run, images: Sequence[Any] | Rows) -> torch.Tensor | Unscaled:
-    workspace = current.workspace
-    filling = _Filling(run, len(images), workspace.allocate, workspace.defer_scaling)
+    context = current.context
+    filling = _Filling(run, len(images), context.allocate, context.defer_scaling)
     if isinstance(images, Rows):
         filling.add_rows(images)
     else:
         seconds = filling.add_images(images)
         for place in heapq.nlargest(SLOWEST_KEPT, range(len(seconds)), seconds.__getitem__):
-            workspace.meter.note_sample(place, seconds[place])
+            context.timer.note_sample(place, seconds[place])
     tensor = filling.batch.tensor
     return tensor if filling.deferred is None else replace(filling.deferred, pixels=tensor)
 
@@ -60,7 +60,7 @@ class _Filling:
                 table, erasures = self._draw([shape] * len(rows), 0)
             _native.render_rows(rows.array, rows.indices, table, self.ending.output, self.batch.array)
             self._erase(erasures, 0)
-        current.workspace.meter.add("transform", perf_counter() - started)
+        current.context.timer.add("transform", perf_counter() - started)
 
     def add_images(self, images: Sequence[Any]) -> list[float]:
         """Returns the seconds that each image took."""
@@ -71,7 +71,7 @@ class _Filling:
         return seconds
 
     def _add_group(self, images: Sequence[Any], sources: list[Source], start: int) -> list[float]:
-        meter, started = current.workspace.meter, perf_counter()
+        timer, started = current.context.timer, perf_counter()
         with profiled("transform"):
             table, erasures = self._draw([source.shape for source in sources], start)
             output, out = self.ending.output, self.batch.array[start : start + len(sources)]
@@ -84,8 +84,8 @@ class _Filling:
                 _native.render((source,), table[place : place + 1], output, out[place : place + 1])
             self._erase(erasures, start)
         if decoded := sum(decoding):
-            meter.add("decode", decoded)
-        meter.add("transform", perf_counter() - started - decoded)
+            timer.add("decode", decoded)
+        timer.add("transform", perf_counter() - started - decoded)
         return list(map(float.__add__, decoding, transforming))
 
     def _draw(self, shapes: Sequence[tuple[int, ...]], start: int) -> tuple[Table, list[Any]]:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from PIL import Image
 
+from stoker.base.context import current
 from stoker.base.fusion import Unscaled
-from stoker.base.workspace import current
 from stoker.interop.torchvision_transforms import differs_on_tensors
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms import conversion, detection, geometry, mixing
@@ -75,7 +75,7 @@ class Plan:
             image = decode(image)
             # torchvision's steps are replaced only where that keeps all the draws of a batch on its keys.
             replaced = self.whole and isinstance(image, Image.Image | torch.Tensor)
-            with current.workspace.meter.stage("transform"):
+            with current.context.timer.stage("transform"):
                 for step in stage.steps if isinstance(stage, Run) else [stage]:
                     image = step.twin(image) if replaced else step.original(image)
         return image
@@ -87,7 +87,7 @@ class Plan:
         return sample
 
     def fill(self, images: Sequence[Any] | Rows) -> torch.Tensor | Unscaled:
-        """The stack of `apply` over the images, in memory from the workspace."""
+        """The stack of `apply` over the images, in memory from the context."""
         if not self.whole or not len(images):
             raise ValueError("Only a plan that is whole can fill a batch, and only of one image or more.")
         if isinstance(images, Rows):
@@ -99,7 +99,7 @@ class Plan:
         return self._stack(images)
 
     def _stack(self, images: Sequence[Any] | Rows) -> torch.Tensor:
-        first, allocate = self.apply(images[0]), current.workspace.allocate
+        first, allocate = self.apply(images[0]), current.context.allocate
         channels, height, width = first.shape
         if is_marked(first):
             batch = allocate((len(images), height, width, channels), first.dtype).permute(0, 3, 1, 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stoker.base.workspace import draw_keys
+from stoker.base.context import draw_keys
 from stoker.transforms.containers import Container
 from stoker.transforms.conversion import PILToTensor, ToPureTensor
 from stoker.transforms.noise import RandomErasing

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from stoker import _native
-from stoker.base.meter import profiled
-from stoker.base.workspace import current
+from stoker.base.context import current
+from stoker.base.timer import profiled
 from stoker.io.images import Decoded, Encoded, Pixels
 from stoker.transforms.plan.instructions import Program, table_of_each
 
@@ -65,7 +65,7 @@ def in_groups(images: Sequence[Any]) -> Iterator[tuple[list[Source], list[float]
                 done += len(sources)
                 sources, seconds, held = [], [], 0
         if read:
-            current.workspace.meter.add("read", read)
+            current.context.timer.add("read", read)
         if sources:
             yield sources, seconds
             done += len(sources)
@@ -87,7 +87,7 @@ def _open_jpegs(images: Sequence[Encoded]) -> list[_native.Jpeg | None]:
 def decode(image: Any) -> Any:
     """The PIL image that a placeholder stands for. Anything else passes."""
     if isinstance(image, Encoded):
-        with current.workspace.meter.stage("decode"):
+        with current.context.timer.stage("decode"):
             return image.decode()
     return image.decode() if isinstance(image, Decoded) else image
 
@@ -107,12 +107,12 @@ def by_pillow(image: Encoded | Image.Image) -> Source:
 def decode_pixels(image: Encoded) -> Pixels:
     """`np.asarray(image.decode())`, by the core where it can."""
     if suits_core(image) and (jpeg := _open_jpegs([image])[0]) is not None:
-        channels, meter = jpeg.shape[2], current.workspace.meter
+        channels, timer = jpeg.shape[2], current.context.timer
         output = _native.Output(bytes(range(256)) * channels, 1, True, [0] * channels, [1] * channels)
         pixels = np.empty(jpeg.shape, np.uint8)
-        meter.add("read", jpeg.read_seconds)
+        timer.add("read", jpeg.read_seconds)
         unchanged = table_of_each([Program(*jpeg.shape)])
-        with meter.stage("decode"):
+        with timer.stage("decode"):
             declined, _, _ = _native.render((jpeg,), unchanged, output, pixels[None])
         if not declined:
             return pixels if channels == 3 else pixels[..., 0]

@@ -1,7 +1,7 @@
-"""What the running task lends to the code it calls: memory, randomness and a meter.
+"""What the running task lends to the code it calls: memory, randomness and a timer.
 
 `__getitem__` and `collate_fn` take no argument for these, so they travel with the thread. Outside a
-loader the defaults apply: torch's allocator, torch's global generator and a meter that nobody reads.
+loader the defaults apply: torch's allocator, torch's global generator and a timer that nobody reads.
 """
 
 import threading
@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from stoker.base.meter import Meter
+from stoker.base.timer import StageTimer
 
 Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
 
@@ -22,8 +22,8 @@ def allocate_plainly(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu")
 
 
-class Workspace:
-    __slots__ = ("allocate", "defer_scaling", "fuse", "generator", "indices", "meter")
+class TaskContext:
+    __slots__ = ("allocate", "defer_scaling", "fuse", "generator", "indices", "timer")
 
     def __init__(self, allocate: Allocate = allocate_plainly, fuse: bool = True) -> None:
         #: Makes an uninitialised batch tensor where it is cheapest to hand over.
@@ -36,12 +36,12 @@ class Workspace:
         self.generator: torch.Generator | None = None
         #: The dataset's indices of the samples being collated, so that an error can name them.
         self.indices: Sequence[object] = ()
-        self.meter = Meter()
+        self.timer = StageTimer()
 
 
 class _Current(threading.local):
     def __init__(self) -> None:
-        self.workspace = Workspace()
+        self.context = TaskContext()
 
 
 current = _Current()
@@ -49,5 +49,5 @@ current = _Current()
 
 def draw_keys(count: int) -> npt.NDArray[np.int64]:
     """Draw random keys. One call for `n` keys gives what `n` calls for one key give."""
-    generator = current.workspace.generator
+    generator = current.context.generator
     return torch.randint(_KEY_LIMIT, (count,), generator=generator, device="cpu").numpy()

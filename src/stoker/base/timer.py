@@ -14,7 +14,7 @@ Stage = Literal["read", "decode", "transform", "fetch", "collate", "hand-over"]
 SLOWEST_KEPT = 5
 
 
-class Meter:
+class StageTimer:
     """Filled by whoever does the work. Time in a dataset that no stage claims counts as "fetch"."""
 
     __slots__ = ("cache_hits", "cache_misses", "seconds", "slowest")
