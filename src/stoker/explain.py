@@ -1,10 +1,11 @@
 """What a loader fuses, and why not the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch.utils.data
 
 from stoker.base.fusion import Fusion
+from stoker.base.usage import Usage
 from stoker.collate.default import default_collate
 from stoker.engine.task import Job
 from stoker.transforms.plan import native_jpeg
@@ -23,6 +24,8 @@ class Explanation:
     #: What is fused, and why the rest is not.
     steps: tuple[str, ...]
     reasons: tuple[str, ...]
+    #: What really ran in the newest epoch.
+    usage: Usage = field(default_factory=Usage)
 
     def __repr__(self) -> str:
         lines = [
@@ -39,10 +42,9 @@ def fusion_of(job: Job) -> Fusion:
     """The dataset's fast paths, as far as the loader's own arguments let them be used."""
     if job.find_fusion is None:
         return Fusion(reasons=("fuse=False.",))
-    if isinstance(job.dataset, torch.utils.data.IterableDataset):
-        own: Fusion = getattr(job.dataset, "stream_fusion", None) or Fusion()
-        return Fusion(fused=own.fused, reasons=(*own.reasons, "A stream yields one sample at a time."))
     fusion = job.find_fusion(job.dataset)
+    if isinstance(job.dataset, torch.utils.data.IterableDataset):
+        return fusion
     if not job.batched:
         obstacle = "With batch_size=None there are no batches."
     elif job.collate_fn is not default_collate:
@@ -52,7 +54,7 @@ def fusion_of(job: Job) -> Fusion:
     return Fusion(None, fusion.sample, fusion.fused, (*fusion.reasons, obstacle))
 
 
-def explain(job: Job, executor: str) -> Explanation:
+def explain(job: Job, executor: str, usage: Usage) -> Explanation:
     fusion = fusion_of(job)
     fused = fusion.batch is not None
-    return Explanation(fused, native_jpeg(), executor, job.num_workers, fusion.fused, fusion.reasons)
+    return Explanation(fused, native_jpeg(), executor, job.num_workers, fusion.fused, fusion.reasons, usage)

@@ -239,7 +239,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def explain(self) -> Explanation:
         """What is fused, and why the rest is not."""
         job = self._job()
-        return explain(job, self._home(job))
+        return explain(job, self._home(job), self._tally.usage)
 
     def close(self) -> None:
         """Stop all workers now, persistent ones too. A later iterator starts new ones."""

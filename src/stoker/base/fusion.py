@@ -1,6 +1,7 @@
 """Where the engine and the datasets meet: a faster way to the same samples."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ Indices = npt.NDArray[np.int64]
 
 @dataclass(frozen=True, slots=True)
 class Fusion:
-    """How a map-style dataset, as it is set up right now, is read fastest."""
+    """How a dataset, as it is set up right now, is read fastest."""
 
     #: Gives `default_collate([sample(i) for i in indices])` bit for bit, from the same random keys. It runs
     #: no code of the user's, so when it raises the engine can look for the cause sample by sample.
@@ -24,6 +25,10 @@ class Fusion:
     fused: tuple[str, ...] = ()
     #: Why the rest is not, a sentence each.
     reasons: tuple[str, ...] = ()
+    #: The engine runs the user's code of one task, from the first sample to `collate_fn`, inside this.
+    scope: Callable[[], AbstractContextManager[Any]] = nullcontext
+    #: Whether the dataset is still set up as it was. Much cheaper than recognising it again.
+    is_current: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from stoker.base.usage import Usage
 from stoker.interop.torch_profiler import is_profiling
 
 Stage = Literal["read", "decode", "transform", "fetch", "collate", "hand-over"]
@@ -17,7 +18,7 @@ SLOWEST_KEPT = 5
 class StageTimer:
     """Filled by whoever does the work. Time in a dataset that no stage claims counts as "fetch"."""
 
-    __slots__ = ("cache_hits", "cache_misses", "seconds", "slowest")
+    __slots__ = ("cache_hits", "cache_misses", "seconds", "slowest", "usage")
 
     def __init__(self) -> None:
         self.seconds: dict[Stage, float] = {}
@@ -25,6 +26,13 @@ class StageTimer:
         self.cache_misses = 0
         #: Seconds and place in the batch of the samples that took longest, slowest first.
         self.slowest: list[tuple[float, int]] = []
+        #: None until something is noted, since most batches of tensors have nothing to note.
+        self.usage: Usage | None = None
+
+    def used(self) -> Usage:
+        if self.usage is None:
+            self.usage = Usage()
+        return self.usage
 
     def add(self, stage: Stage, seconds: float) -> None:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds

@@ -1,12 +1,14 @@
 """Is the loader the bottleneck, and if so, which part of it?"""
 
+import copy
 import html
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, get_args
 
 from stoker.base.timer import SLOWEST_KEPT, Stage
+from stoker.base.usage import Usage
 from stoker.engine.errors import name_sample
 from stoker.engine.seeding import plain
 from stoker.engine.task import Result, SampleError, Task
@@ -17,6 +19,7 @@ _UNEXPLAINED_SECONDS = 5e-3
 # A worker's hand-over would eat what it saves on a batch quicker than this.
 WORTH_A_WORKER_SECONDS = 5e-4
 
+_USERS_CODE = ("fetch", "transform")
 _REMEDIES: dict[Stage, str] = {
     "read": "Storage is slow: add workers, set cache= on the dataset, or pack the files into tar shards.",
     "decode": "Set cache= on the dataset, so that each image is decoded once, or store smaller images.",
@@ -56,6 +59,8 @@ class Stats:
     cpus: int
     #: The part of `waiting_seconds` up to the first batch, in which the workers start.
     startup_seconds: float = 0.0
+    #: Which fast paths really ran.
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def samples_per_second(self) -> float:
@@ -94,7 +99,7 @@ class Stats:
         elif stage in ("read", "decode") and self.cache_misses:
             remedy = "The cache is still filling, or its budget is smaller than the data."
         else:
-            remedy = _REMEDIES[stage]
+            remedy = (stage in _USERS_CODE and self.usage.advice()) or _REMEDIES[stage]
         return f"The loader is the bottleneck: {waiting}, and most work goes into {stage}. {remedy}"
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -111,6 +116,7 @@ class Stats:
             rows.append(("" if place else "Slowest", sample))
         return [
             *rows,
+            *self.usage.rows(),
             ("Cache", f"{self.cache_hits:,} hits, {self.cache_misses:,} misses"),
             ("Failures", f"bad samples: {self.errors:,}, worker restarts: {self.restarts:,}"),
         ]
@@ -131,6 +137,7 @@ class Tally:
         self.started = self._latest = perf_counter()
         self.errors: list[SampleError] = []
         self.restarts = 0
+        self.usage = Usage()
         self._samples = self._batches = self._hits = self._misses = 0
         self._waiting = self._startup = 0.0
         self._has_delivered = False
@@ -152,6 +159,8 @@ class Tally:
         self._batches += result.size > 0
         self._hits += timer.cache_hits
         self._misses += timer.cache_misses
+        if timer.usage is not None:
+            self.usage.add(timer.usage)
         for stage, seconds in timer.seconds.items():
             self._stages[stage] += seconds
         for seconds, place in timer.slowest:
@@ -175,4 +184,5 @@ class Tally:
             num_workers=num_workers,
             cpus=cpus,
             startup_seconds=self._startup,
+            usage=copy.deepcopy(self.usage),
         )

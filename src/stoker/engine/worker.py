@@ -14,14 +14,13 @@ from stoker.base.timer import profiled
 from stoker.collate.default import default_collate
 from stoker.engine import seeding
 from stoker.engine.attributes import owned_generators
-from stoker.engine.errors import located, name_batch
+from stoker.engine.errors import located, name_batch, without_frames
 from stoker.engine.fetch import Fetch
 from stoker.engine.stream import Stream
 from stoker.engine.task import COLLATING, IDLE, NUMBER, PLACE, RUN, WHOLE_BATCH, Job, Result, Task
 
 Home = Literal["inline", "threads", "processes"]
 
-_UNFUSED = Fusion()
 _OWNED_GENERATOR = (
     "{path} is a random generator that the loader cannot seed: worker processes each get a copy and repeat "
     "its draws, in every epoch, and seed= does not cover it. Draw from numpy.random, random or torch "
@@ -38,6 +37,7 @@ class Worker:
         self._job, self._home, self._status = job, home, status
         self._context = TaskContext(allocate, fuse=job.find_fusion is not None)
         self._generator = torch.Generator()
+        self._fusion, self._recognised_for = Fusion(), -1
         self._stream: Stream | None = None
         self._start_error: BaseException | None = None
         self._watched: dict[str, Any] | None = None
@@ -65,20 +65,29 @@ class Worker:
         context.timer = result.timer
         outer, current.context = current.context, context
         try:
-            fusion = self._fusion() if task.stream is None else _UNFUSED
-            if not self._run_fused(task, result, fusion):
-                self._run_plainly(task, result, fusion)
+            self._load(task, result)
         except Exception as error:
             result.error = error
         finally:
             current.context = outer
             context.indices = ()
             status[PLACE] = IDLE
+        if result.timer.usage is not None:
+            result.warnings += result.timer.usage.warnings()
         return result
 
-    def _fusion(self) -> Fusion:
-        find = self._job.find_fusion
-        return find(self._job.dataset) if find else _UNFUSED
+    def _load(self, task: Task, result: Result) -> None:
+        find, failure = self._job.find_fusion, None
+        if find and not (task.run == self._recognised_for and self._fusion.is_current()):
+            self._fusion, self._recognised_for = find(self._job.dataset), task.run
+        try:
+            if self._run_fused(task, result, self._fusion):
+                return
+        except Exception as error:
+            failure = without_frames(error)  # Reading sample by sample names the cause, if it is a sample.
+        self._run_plainly(task, result, self._fusion)
+        if failure is not None and not result.failures:
+            result.timer.used().note_failure("Reading a whole batch", failure)
 
     def _run_fused(self, task: Task, result: Result, fusion: Fusion) -> bool:
         job, context = self._job, self._context
@@ -99,8 +108,8 @@ class Worker:
             with profiled("fetch"):
                 result.batch = fusion.batch(indices.astype(np.int64, copy=False))
         except Exception:
-            generator.set_state(before)  # Reading sample by sample names the cause, with the same draws.
-            return False
+            generator.set_state(before)  # The plain path makes the same draws.
+            raise
         finally:
             context.generator, context.defer_scaling = usual, False
         result.size = len(indices)
@@ -114,7 +123,8 @@ class Worker:
         trainers = seeding.save_globals() if inline and seeded else None
         initial_seed = torch.initial_seed()
         try:
-            self._fetch_and_collate(task, result, fusion)
+            with fusion.scope():
+                self._fetch_and_collate(task, result, fusion)
         finally:
             if trainers:
                 seeding.restore_globals(trainers)

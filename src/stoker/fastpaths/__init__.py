@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch.utils.data
 
 from stoker.base.fusion import Fusion
 from stoker.fastpaths.layouts import fusion_of
@@ -18,7 +19,10 @@ register_torchvision()
 
 
 def find_fusion(dataset: Any) -> Fusion:
-    """How a map-style dataset, as it is set up right now, is read fastest."""
+    """How a dataset, as it is set up right now, is read fastest."""
+    if isinstance(dataset, torch.utils.data.IterableDataset):
+        own: Fusion = getattr(dataset, "stream_fusion", None) or Fusion()
+        return Fusion(fused=own.fused, reasons=(*own.reasons, "A stream yields one sample at a time."))
     fusion = fusion_of(layout_of(dataset))
     if (fast := fusion.sample) is None:
         return fusion
