@@ -1,12 +1,16 @@
 """Real torchrun jobs on gloo over loopback. A job runs many checks, and pytest judges what each rank saw."""
 
+import multiprocessing
 import os
 import pickle
 import socket
 import subprocess
 import sys
+import tempfile
 import traceback
 from pathlib import Path
+
+import torch.distributed as dist
 
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
@@ -36,6 +40,30 @@ def torchrun(ranks, script, folder, check=True):
             job.terminate()  # torchrun then stops its ranks.
     assert not check or job.returncode == 0, output[-8000:]
     return output
+
+
+def forked_ranks(size, action):
+    """What `action()` gives on each rank of a gloo group. Forking is far quicker than torchrun."""
+
+    def run(rank, folder):
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+        Path(folder, str(rank)).write_bytes(pickle.dumps(action()))
+        dist.barrier()
+
+    fork = multiprocessing.get_context("fork")
+    with tempfile.TemporaryDirectory() as folder:
+        ranks = [fork.Process(target=run, args=(rank, folder)) for rank in range(size)]
+        try:
+            for process in ranks:
+                process.start()
+            for process in ranks:
+                process.join()
+                assert process.exitcode == 0
+        finally:
+            for process in ranks:
+                process.kill()
+        return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(size)]
 
 
 def report(checks, folder):
