@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import Dataset, IterableDataset, Sampler
 
+from stoker import aliases  # noqa: F401 - for pickles of earlier releases
 from stoker.base.streams import shard
 from stoker.collate.default import default_collate, default_convert
 from stoker.containers import ChainDataset, ConcatDataset, StackDataset, Subset, TensorDataset, random_split

@@ -16,7 +16,7 @@ def test_the_figures_are_those_of_the_dataset(stoker, put):
     Image.fromarray(np.full((16, 24), 30000, np.uint16)).save("d/dog/16-bit.png")
     status, found, err = stoker("check", "d", "--json")
     pixels = np.concatenate([np.reshape(image, (-1, 3)) / 255 for image, _ in datasets.ImageFolder("d")])
-    assert status == 0 and found["ok"] and "5 of 5 files" in err
+    assert status == 0 and found["ok"] and " 5/5 " in err
     assert found["mean"] == pytest.approx(pixels.mean(0)) and found["std"] == pytest.approx(pixels.std(0))
     assert found["classes"] == {"cat": 3, "dog": 2}
     assert found["modes"] == {"RGB": 3, "L": 1, "I;16": 1} and found["formats"] == {"PNG": 4, "JPEG": 1}

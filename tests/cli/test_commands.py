@@ -11,7 +11,6 @@ import torchvision
 from PIL import Image
 
 from stoker import datasets
-from stoker.base.progress import ProgressBar
 from stoker.cli import check
 from stoker.cli.arguments import AUGMENTATIONS
 from stoker.cli.bench import recommend
@@ -202,17 +201,8 @@ def test_the_module_runs_and_is_quiet_when_its_reader_has_gone():
     command = [sys.executable, "-m", "stoker", "check", "d"]
     ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
-    assert (ended.returncode, ended.stderr) == (141, "Decoding 4 of 4 files\n")
-
-
-def test_a_terminal_gets_a_bar_that_is_drawn_over(capsys, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr("stoker.base.progress.monotonic", iter(range(100)).__next__)
-    with ProgressBar("Reading", 2, "files") as bar:
-        assert list(bar.track("ab")) == ["a", "b"]
-    out, err = capsys.readouterr()
-    assert not out and err.count("\n") == 1
-    assert err.split("\r")[1] == "Reading [##########..........] 1 of 2 files, 0:02 left\x1b[K"
+    assert ended.returncode == 141
+    assert ended.stderr.splitlines()[-1].startswith("Decoding: 100%")
 
 
 def test_preview_tells_apart_classes_that_the_font_cannot_spell(stoker, put):

@@ -18,8 +18,8 @@ from stoker import transforms as T
 from stoker.base.context import TaskContext, current
 from stoker.datasets import CachedDataset, DatasetFolder, FileDataset, ImageFolder
 from stoker.datasets.cache import parse_budget
-from stoker.datasets.store import Store
 from stoker.fastpaths import find_fusion
+from stoker.storage.store import Store
 
 FORK = multiprocessing.get_context("fork")
 

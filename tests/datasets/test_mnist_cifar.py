@@ -247,7 +247,7 @@ def served_mnist(server, *mirrors):
 def test_a_download_tries_each_mirror_shows_progress_and_happens_once(server, tmp_path, capsys):
     cls = served_mnist(server, "gone", "cut", "wrong", "good")
     assert_alike(cls(tmp_path, download=True), torchvision.datasets.MNIST(tmp_path))
-    assert re.search(r"Downloading train-images\S* ([\d,]+) of \1 bytes", capsys.readouterr().err)
+    assert re.search(r"Downloading train-images\S*: 100%", capsys.readouterr().err)
     cls(tmp_path, download=True)
     assert len(server.requests) == 16
 

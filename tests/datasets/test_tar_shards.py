@@ -110,7 +110,7 @@ def test_links_made_by_the_tar_program_are_reported(tmp_path):
 
 def test_patterns_lists_and_folders_name_the_same_shards(tmp_path):
     urls = numbered(tmp_path, [1] * 11)
-    for pattern in ("s-{00..10}.tar", "s-*.tar", ""):
+    for pattern in ("s-{00..10}.tar", "s-{0{0..9},10}.tar", "s-*.tar", ""):
         assert TarShards(tmp_path / pattern).urls == urls
     assert TarShards([urls[3], tmp_path / "s-{1,0}0.tar"]).urls == [urls[3], urls[10], urls[0]]
     assert TarShards("s3://b/{9..11}").urls == ["s3://b/9", "s3://b/10", "s3://b/11"]
@@ -121,7 +121,6 @@ def test_patterns_lists_and_folders_name_the_same_shards(tmp_path):
     [
         ("nowhere-{0..3}.tar", {}, FileNotFoundError, "nowhere-0.tar"),
         ("nowhere-*.tar", {}, FileNotFoundError, "no shards"),
-        ("s-{0{0..9},10}.tar", {}, ValueError, "braces inside braces"),
         ([], {}, ValueError, "empty"),
         ("a-{0..99999999999999999999}.tar", {}, ValueError, "limit"),
         ("pipe:cat a.tar", {}, ValueError, "runs none"),

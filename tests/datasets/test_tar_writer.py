@@ -131,7 +131,7 @@ def test_progress_is_shown_or_passed_on(tmp_path, capsys):
     write_shards([1, 2], tmp_path / "b", progress=False)
     assert (calls, capsys.readouterr().err) == ([(1, 2), (2, 2)], "")
     write_shards([1, 2], tmp_path / "c")
-    assert "2 of 2 samples" in capsys.readouterr().err
+    assert " 2/2 " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from stoker.base.usage import Usage
-from stoker.interop.torch_profiler import is_profiling
+from stoker.compat.torch_profiler import is_profiling
 
 Stage = Literal["read", "decode", "transform", "fetch", "collate", "hand-over"]
 

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from stoker.base.extras import require
-from stoker.base.progress import ProgressBar
+from stoker.base.progress import progress_bar
 from stoker.cli.contestants import Setting, Work, build, decoders_for, settings
 from stoker.cli.examine import choose, damage_listing
 from stoker.cli.folders import read_splits
@@ -78,16 +78,17 @@ def _race(entered: list[Setting], work: Work, rounds: int, torchvision: Any) -> 
     """Samples a second. Whole passes are timed, so that no loader works ahead in another's turn."""
     rates: dict[Setting, list[float]] = {setting: [] for setting in entered}
     with ExitStack() as stack:
-        bar = stack.enter_context(ProgressBar("Timing", (rounds + 1) * len(entered), "passes"))
+        bar = stack.enter_context(progress_bar("Timing", (rounds + 1) * len(entered), "passes"))
         turns = [(setting, build(setting, work, torchvision)) for setting in entered]
         for _, loader in turns:
             if isinstance(loader, DataLoader):
                 stack.enter_context(loader)
         for _ in range(rounds + 1):
-            for setting, loader in bar.track(turns):
+            for setting, loader in turns:
                 start = perf_counter()
                 delivered = sum(len(images) for images, _ in loader)
                 rates[setting].append(delivered / (perf_counter() - start))
+                bar.update()
             turns.reverse()
     # The first pass starts the workers and fills the caches.
     return {setting: values[1:] for setting, values in rates.items()}

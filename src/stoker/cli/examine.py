@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import ExifTags, Image
 
-from stoker.base.progress import ProgressBar
+from stoker.base.progress import progress_bar
 from stoker.cli.outcome import listing
 from stoker.engine.autotune import usable_cpus
 from stoker.io.images import Encoded
@@ -44,8 +44,8 @@ class Damaged(NamedTuple):
 
 
 def examine(paths: Sequence[str], workers: int | None = None) -> Iterator[Sound | Damaged]:
-    with ProgressBar("Decoding", len(paths), "files") as bar, closing(_examined(paths, workers)) as files:
-        yield from bar.track(files)
+    with closing(_examined(paths, workers)) as files:
+        yield from progress_bar("Decoding", len(paths), "files", files)
 
 
 def _examined(paths: Sequence[str], workers: int | None) -> Generator[Sound | Damaged, None, None]:
@@ -68,7 +68,7 @@ def choose(paths: Sequence[str], count: int, seed: int) -> tuple[dict[str, int],
     shuffled = random.Random(seed).sample(paths, len(paths))
     with (
         closing(_examined(shuffled, None)) as files,
-        ProgressBar("Decoding", min(count, len(paths)), "files") as bar,
+        progress_bar("Decoding", min(count, len(paths)), "files") as bar,
     ):
         for file in files:
             if isinstance(file, Damaged):

@@ -9,7 +9,7 @@ import torch
 from stoker.collate.default import collate_field
 from stoker.collate.fields import Path, columns, field_name, is_container, rebuild, sample_name
 from stoker.collate.objects import attributes, with_attributes
-from stoker.interop.torch_data import collate_registered_with_torch
+from stoker.compat.torch_data import collate_registered_with_torch
 
 #: A key, attribute or position at any depth, or a tuple of them that leads to one field from the top.
 Field = str | int | Path

@@ -20,7 +20,7 @@ from stoker.collate.fields import (
     rebuild,
     sample_name,
 )
-from stoker.interop.torch_data import collate_registered_with_torch
+from stoker.compat.torch_data import collate_registered_with_torch
 
 _NUMBERS = (int, float, np.number, np.bool_)
 _NOT_NUMBERS = "SUO"  # NumPy's kinds for bytes, text and objects.

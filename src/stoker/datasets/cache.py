@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from stoker.base.context import current
-from stoker.datasets.store import Store
 from stoker.io.images import Decoded, Encoded
+from stoker.storage.store import Store
 from stoker.transforms.plan import decode_pixels
 
 #: A number of bytes, or a text such as "4GB" or "512 MiB".

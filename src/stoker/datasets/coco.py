@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from stoker import tv_tensors
-from stoker.base.definitions import home_of
 from stoker.base.extras import require
+from stoker.compat.definitions import home_of
 from stoker.datasets.annotated import TargetFormat, as_boxes, canvas_size, wants_tensors
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.base.extras import require
-from stoker.base.progress import ProgressBar
+from stoker.base.progress import progress_bar
 
 
 def fetch(urls: Iterable[str], md5: str | None, file: Path) -> None:
@@ -22,7 +22,7 @@ def fetch(urls: Iterable[str], md5: str | None, file: Path) -> None:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".download-") as scratch:
             partial = Path(scratch, file.name)
             try:
-                with ProgressBar(f"Downloading {file.name}", unit="bytes") as bar:
+                with progress_bar(f"Downloading {file.name}", 0, "bytes") as bar:
                     pooch.HTTPDownloader(progressbar=bar, chunk_size=2**18)(url, partial, None)
             except OSError as error:
                 failures.append(f"{url}: {error}")

@@ -13,7 +13,7 @@ import numpy.typing as npt
 import torch
 
 from stoker.base.context import allocate_plainly
-from stoker.base.shared import SharedMemory
+from stoker.storage.shared import SharedMemory
 
 Bytes = npt.NDArray[np.uint8]
 

@@ -14,9 +14,9 @@ from typing import Any, cast
 
 import torch
 
-from stoker.base.shared import SharedMemory
 from stoker.base.streams import reading
 from stoker.collate.default import stack_tensors
+from stoker.compat.torch_data import become_worker
 from stoker.engine import wire
 from stoker.engine.buffers import Buffer, BufferPool
 from stoker.engine.channel import Channel
@@ -26,7 +26,7 @@ from stoker.engine.seeding import seed_as_torch_worker
 from stoker.engine.task import HANDING_OVER, IDLE, PLACE, Job, Result, Task
 from stoker.engine.worker import Worker
 from stoker.engine.worker_info import WorkerInfo, thread_worker
-from stoker.interop.torch_data import become_worker
+from stoker.storage.shared import SharedMemory
 
 #: A worker's status lies in shared memory, where it outlives the worker. Its stack is written after it.
 STACK_OFFSET = 64

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.base.shared import SharedMemory, map_file
 from stoker.engine.buffers import Bytes, address, aligned
 from stoker.engine.wire import split
+from stoker.storage.shared import SharedMemory, map_file
 
 
 class Hold:

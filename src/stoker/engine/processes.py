@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stoker.base.shared import SharedMemory
 from stoker.engine import child
 from stoker.engine.attributes import parts
 from stoker.engine.channel import Channel
@@ -19,6 +18,7 @@ from stoker.engine.luggage import Hold, Luggage
 from stoker.engine.seeding import derive_seed
 from stoker.engine.task import PLACE, STARTING, Death, Job, Result, Task, Whereabouts
 from stoker.engine.wire import Mappings, Parcel
+from stoker.storage.shared import SharedMemory
 
 _JOIN_SECONDS = 0.5
 _STACK_SECONDS = 0.5

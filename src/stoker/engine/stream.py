@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from stoker.base.streams import StreamInfo, reading
+from stoker.compat.hugging_face import for_one_pass
 from stoker.engine.errors import is_out_of_memory, located, without_frames
 from stoker.engine.seeding import derive_seed
 from stoker.engine.stateful import is_stateful, open_at, state_of
 from stoker.engine.task import PLACE, Job, Result, SampleError, Task
-from stoker.interop.hugging_face import for_one_pass
 
 _UNSPLIT = (
     "{name} never asks which worker it is in, so each of the {count} workers yields all of it and every "

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from stoker.base.dtypes import NUMPY_DTYPES
-from stoker.base.shared import map_file
 from stoker.engine.buffers import SMALLEST_SHARED, Buffer, BufferPool, Bytes, Lease, address, aligned
+from stoker.storage.shared import map_file
 
 # The kernel allows a process about 65,000 mappings. A user who keeps more batches than this gets copies.
 _MOST_LEASES = 8192

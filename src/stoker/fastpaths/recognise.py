@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from stoker.base.definitions import defined_as
+from stoker.compat.definitions import defined_as
 from stoker.fastpaths.layouts import Layout, unfused
 
 

@@ -5,9 +5,9 @@ import sys
 from functools import partial
 from typing import Any
 
-from stoker.base.definitions import defined_as
 from stoker.base.fusion import Indices
 from stoker.collate.default import default_collate
+from stoker.compat.definitions import defined_as
 from stoker.fastpaths.gather import gather, gather_ints
 from stoker.fastpaths.layouts import Layout, Pictures, Steps, as_pixels, pixel_rows, unfused
 from stoker.fastpaths.recognise import Kind, register

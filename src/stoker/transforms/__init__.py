@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from stoker.interop.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import refuse_name
 from stoker.transforms import functional as functional
 from stoker.transforms.arguments import InterpolationMode
 from stoker.transforms.augment import AutoAugment, RandAugment, TrivialAugmentWide

@@ -4,7 +4,7 @@ import functools
 import inspect
 from typing import Any
 
-from stoker.interop.torchvision_transforms import arguments_of, is_untouched, policies_of
+from stoker.compat.torchvision_transforms import arguments_of, is_untouched, policies_of
 from stoker.transforms import augment, color, containers, conversion, geometry, noise, warps
 
 _COUNTERPARTS: dict[str, Any] = {

@@ -8,8 +8,8 @@ import numpy as np
 import PIL.Image
 import torch
 
-from stoker.base.definitions import home_of
-from stoker.interop.torch_modules import has_hooks
+from stoker.compat.definitions import home_of
+from stoker.compat.torch_modules import has_hooks
 from stoker.transforms.arguments import Size, check_fraction
 from stoker.transforms.functional.inputs import tensor_from_array
 from stoker.transforms.rng import Rng, fresh_rng

@@ -6,7 +6,7 @@ to know them. It is imported when one of the names is first used, not before.
 
 from typing import TYPE_CHECKING, Any
 
-from stoker.interop.torchvision_names import installed_tv_tensors, refuse_name
+from stoker.compat.torchvision_names import installed_tv_tensors, refuse_name
 from stoker.tv_tensors import standalone
 
 __all__ = ["BoundingBoxFormat", "BoundingBoxes", "Image", "KeyPoints", "Mask", "TVTensor", "wrap"]

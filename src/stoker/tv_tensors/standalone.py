@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import torch
 
-from stoker.interop.torch_modules import call_on_plain_tensors
+from stoker.compat.torch_modules import call_on_plain_tensors
 from stoker.tv_tensors.kinds import plain, rewrap
 
 _KEEP_THE_TYPE = {

@@ -2,17 +2,18 @@
 
 import glob
 import itertools
-import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+from braceexpand import braceexpand
 
 from stoker.base.extras import require
 
 MAX_SHARDS = 1_000_000
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
-_BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 
 Location = str | os.PathLike[str]
 
@@ -48,23 +49,15 @@ def list_shards(patterns: Location | Iterable[Location], options: Mapping[str, A
 
 
 def _expand_braces(pattern: str) -> list[str]:
-    # Splitting leaves plain text at the even places and the insides of braces at the odd ones.
-    parts = _BRACES.split(pattern)
-    if len(parts) > 1 and any("{" in text for text in parts[::2]):
-        raise ValueError(f"{shown(pattern)} has braces inside braces. Give a list of patterns instead.")
-    choices = [_choices(part) if place % 2 else [part] for place, part in enumerate(parts)]
-    if math.prod(map(len, choices)) > MAX_SHARDS:
+    # braceexpand lists each range whole before it gives a first name, so a vast one is refused unread.
+    vast = any(abs(int(last) - int(first)) >= MAX_SHARDS for first, last in _RANGE.findall(pattern))
+    try:
+        names = [] if vast else list(itertools.islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
+    except ValueError:
+        return [pattern]  # As in a shell, a lone brace is part of the name.
+    if vast or len(names) > MAX_SHARDS:
         raise ValueError(f"{shown(pattern)} stands for more than {MAX_SHARDS:,} shards, which is the limit.")
-    return ["".join(parts) for parts in itertools.product(*choices)]
-
-
-def _choices(inside: str) -> Sequence[str]:
-    if "," in inside:
-        return inside.split(",")
-    first, last = inside.split("..")
-    width = max((len(end) for end in (first, last) if end.startswith("0") and end != "0"), default=0)
-    step = 1 if int(first) <= int(last) else -1
-    return [f"{number:0{width}}" for number in range(int(first), int(last) + step, step)[: MAX_SHARDS + 1]]
+    return names
 
 
 def _matches(name: str, options: Mapping[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch.utils.data
 
-from stoker.base.progress import ProgressBar
+from stoker.base.progress import progress_bar
 from stoker.datasets.shards.fields import encode, is_known, suffix_for
 from stoker.datasets.shards.tar import MAX_SAMPLE_BYTES, split_name
 from stoker.datasets.shards.urls import SHARD_SUFFIXES, Location, is_local
@@ -209,7 +209,6 @@ def _counted(samples: Iterable[Files], total: int | None, progress: bool | Progr
             yield files
             progress(count, total)
     elif progress:
-        with ProgressBar("Wrote", total, "samples") as bar:
-            yield from bar.track(samples)
+        yield from progress_bar("Writing", total, "samples", samples)
     else:
         yield from samples

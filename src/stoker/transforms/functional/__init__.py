@@ -6,7 +6,7 @@ and returns the same type.
 
 from typing import TYPE_CHECKING
 
-from stoker.interop.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import refuse_name
 from stoker.transforms.arguments import InterpolationMode
 from stoker.transforms.functional.color import (
     adjust_brightness,

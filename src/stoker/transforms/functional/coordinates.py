@@ -6,7 +6,7 @@ from typing import Any
 import numpy.typing as npt
 import torch
 
-from stoker.interop.torchvision_names import their_function
+from stoker.compat.torchvision_names import their_function
 from stoker.transforms.arguments import Size
 from stoker.transforms.functional.inputs import UPRIGHT_FORMATS
 from stoker.tv_tensors.kinds import kind_of, plain, rewrap

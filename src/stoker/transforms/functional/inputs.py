@@ -9,7 +9,7 @@ import numpy.typing as npt
 import PIL.Image
 import torch
 
-from stoker.interop.torchvision_names import apply_their_kernel
+from stoker.compat.torchvision_names import apply_their_kernel
 from stoker.transforms.samples import not_an_image, size_of
 from stoker.tv_tensors.kinds import kind_of, plain, rewrap
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from stoker.base.context import current
 from stoker.base.fusion import Unscaled
-from stoker.interop.torchvision_transforms import differs_on_tensors
+from stoker.compat.torchvision_transforms import differs_on_tensors
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms import conversion, detection, geometry, mixing
 from stoker.transforms.base import is_stock

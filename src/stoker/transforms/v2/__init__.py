@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stoker import transforms
-from stoker.interop.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import refuse_name
 from stoker.transforms import *  # noqa: F403
 from stoker.transforms import containers
 from stoker.transforms.v2 import functional as functional

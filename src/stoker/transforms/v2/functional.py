@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from stoker.interop.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import refuse_name
 from stoker.transforms import functional
 from stoker.transforms.functional import *  # noqa: F403
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stoker.base.definitions import home_of
-from stoker.interop.torch_modules import has_hooks
+from stoker.compat.definitions import home_of
+from stoker.compat.torch_modules import has_hooks
 
 _CLASSIC = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
 _METHODS = ("__call__", "forward", "transform", "make_params", "get_params")

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
-from stoker.base.shared import SharedMemory
+from stoker.storage.shared import SharedMemory
 
 _LINKS = 8
 _HEADER = struct.Struct(f"={_LINKS * 8}x3Q")  # The links, the digest's two halves, the content's length.

@@ -1,0 +1,1 @@
+"""Where bytes are kept: memory that processes share, and a store of records in it."""
