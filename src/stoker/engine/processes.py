@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from stoker.base.attributes import parts
 from stoker.engine import child
-from stoker.engine.attributes import parts
 from stoker.engine.channel import Channel
 from stoker.engine.errors import located
 from stoker.engine.executor import Executor

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import random
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
-GENERATOR_TYPES = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+from stoker.base.generators import Search, fingerprint, get_state, seed_generator, set_state
+from stoker.compat.random_owners import is_albumentations, make_lazy_generator
 
 _LOW_WORD = 0xFFFFFFFF
+_NAMES_A_TRANSFORM = re.compile(r"(transform|aug|tfm)[^.]*$", re.IGNORECASE)
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -55,27 +58,78 @@ def borrowed_globals() -> Iterator[None]:
         restore_globals(saved)
 
 
+class OwnedGenerators:
+    """The generators of a dataset, its transforms and its collator, which `seed=` seeds for each batch."""
+
+    def __init__(self, dataset: Any, collate_fn: Any) -> None:
+        self._owners = {"dataset": dataset, "collate_fn": collate_fn}
+        self._is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
+        self._has_loaded = False
+        self._find()
+
+    def _find(self) -> None:
+        self._search = Search(self._owners, _enter_all)
+        self.found = self._search.generators
+        if self._is_stream and self.found:
+            # A stream's workers often draw alike on purpose, to agree on the order that they then split.
+            ordering = Search({"dataset": self._owners["dataset"]}, _enter_no_transform).generators.values()
+            self.found = {path: one for path, one in self.found.items() if one not in ordering}
+        # Generators that start alike get one seed: that is how some pair an image with its mask.
+        first_alike: dict[Any, str] = {}
+        self._labelled = [
+            (one, first_alike.setdefault(fingerprint(one), path)) for path, one in self.found.items()
+        ]
+
+    def seed(self, seed: int) -> None:
+        for generator, label in self._labelled:
+            seed_generator(generator, derive_seed(seed, label))
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Leave the generators as they were, since the trainer may draw from them too."""
+        saved = [(generator, get_state(generator)) for generator in self.found.values()]
+        try:
+            yield
+        finally:
+            for generator, state in saved:
+                set_state(generator, state)
+
+    def find_new(self) -> bool:
+        """After a batch: whether loading it made generators, whose draws `seed` has then missed."""
+        first, self._has_loaded = not self._has_loaded, True
+        if not (first or self._search.is_outdated()):
+            return False
+        before = self.found
+        self._find()
+        if first:  # It may have replaced one that another process made.
+            return any(before.get(path) is not one for path, one in self.found.items())
+        return not self.found.keys() <= before.keys()
+
+
+def _enter_all(path: str, value: Any) -> bool:
+    make_lazy_generator(value)  # A stream's first batch cannot be loaded again once it turns up.
+    return True
+
+
+def _enter_no_transform(path: str, value: Any) -> bool:
+    is_step = callable(value) or type(value) in (list, tuple)
+    return not (is_albumentations(value) or (is_step and _NAMES_A_TRANSFORM.search(path)))
+
+
 def generator_state(generator: Any) -> Any:
-    """The state of any of `GENERATOR_TYPES`, as plain data."""
+    """The state of a generator of any kind, as plain data."""
+    state = get_state(generator)
     if isinstance(generator, torch.Generator):
-        return base64.b85encode(zlib.compress(generator.get_state().numpy().tobytes())).decode()
-    if isinstance(generator, random.Random):
-        return plain(generator.getstate())
-    if isinstance(generator, np.random.RandomState):
-        return plain(generator.get_state(legacy=False))
-    return plain(generator.bit_generator.state)
+        return base64.b85encode(zlib.compress(state.numpy().tobytes())).decode()
+    return plain(state)
 
 
 def set_generator_state(generator: Any, state: Any) -> None:
     if isinstance(generator, torch.Generator):
-        raw = bytearray(zlib.decompress(base64.b85decode(state)))
-        generator.set_state(torch.frombuffer(raw, dtype=torch.uint8))
+        state = torch.frombuffer(bytearray(zlib.decompress(base64.b85decode(state))), dtype=torch.uint8)
     elif isinstance(generator, random.Random):
-        generator.setstate((state[0], tuple(state[1]), state[2]))
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state
+        state = (state[0], tuple(state[1]), state[2])
+    set_state(generator, state)
 
 
 def plain(value: Any) -> Any:

@@ -8,8 +8,9 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from stoker.base.attributes import parts
+from stoker.base.generators import GENERATOR_TYPES
 from stoker.engine import seeding
-from stoker.engine.attributes import parts
 from stoker.engine.batching import inner_samplers
 from stoker.engine.task import State
 
@@ -41,7 +42,7 @@ def _generators(sampler: Any) -> dict[str, Any]:
         path: generator
         for depth, link in enumerate(inner_samplers(sampler))
         for path, generator in parts(str(depth), link)
-        if isinstance(generator, seeding.GENERATOR_TYPES) and not isinstance(generator, random.SystemRandom)
+        if isinstance(generator, GENERATOR_TYPES) and not isinstance(generator, random.SystemRandom)
     }
 
 

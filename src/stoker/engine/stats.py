@@ -26,7 +26,8 @@ _REMEDIES: dict[Stage, str] = {
     "transform": "Resize early, fuse any step that loader.explain() names as not fused, or add CPUs.",
     "fetch": (
         "That is the dataset's own code. If it waits for storage or a network, use more workers than CPUs. "
-        "If it computes, see the slowest samples and explain(), or try CachedDataset."
+        "If it computes, see the slowest samples and explain(). CachedDataset can keep the result of steps "
+        "that draw no random numbers; augmentation must stay outside it, or every epoch repeats the first."
     ),
     "collate": "Try a cheaper collate_fn, or samples with fewer fields.",
     "hand-over": "Return a few tensors rather than many small objects, or try executor='threads'.",

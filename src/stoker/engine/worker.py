@@ -10,10 +10,10 @@ import torch
 
 from stoker.base.context import Allocate, TaskContext, current
 from stoker.base.fusion import Fusion
+from stoker.base.generators import Search, fingerprint
 from stoker.base.timer import profiled
 from stoker.collate.default import default_collate
 from stoker.engine import seeding
-from stoker.engine.attributes import owned_generators
 from stoker.engine.errors import located, name_batch, without_frames
 from stoker.engine.fetch import Fetch
 from stoker.engine.stream import Stream
@@ -21,10 +21,13 @@ from stoker.engine.task import COLLATING, IDLE, NUMBER, PLACE, RUN, WHOLE_BATCH,
 
 Home = Literal["inline", "threads", "processes"]
 
-_OWNED_GENERATOR = (
-    "{path} is a random generator that the loader cannot seed: worker processes each get a copy and repeat "
-    "its draws, in every epoch, and seed= does not cover it. Draw from numpy.random, random or torch "
-    "instead, or reseed it in a worker_init_fn."
+_COPIED_GENERATOR = (
+    "{path} is a random generator that the loader cannot seed without seed=: worker processes each get a "
+    "copy and repeat its draws, in every epoch. Pass seed= to the loader, or reseed it in a worker_init_fn."
+)
+_SHARED_GENERATOR = (
+    "{path} is a random generator that the loader cannot seed, because worker threads share it. "
+    "Its draws repeat with executor='processes' or num_workers=0."
 )
 _RESEEDED = (
     "torch was reseeded while a worker thread was loading. Stoker's transforms do not follow that in "
@@ -40,20 +43,25 @@ class Worker:
         self._fusion, self._recognised_for = Fusion(), -1
         self._stream: Stream | None = None
         self._start_error: BaseException | None = None
-        self._watched: dict[str, Any] | None = None
+        self._owned: seeding.OwnedGenerators | None = None
+        self._owned_for = -1
+        #: Generators that nothing seeds, by path, each with its fingerprint: a draw deserves a warning.
+        self._watched: dict[str, tuple[Any, Any]] = {}
 
     def start(self, worker: int, seed: int) -> None:
         """Run `worker_init_fn`. If it fails, every task does."""
         if self._home == "threads":
             self._context.generator = self._generator.manual_seed(seed)
-        before = self._owned_states() if worker == 0 else {}
+        before = self._copied_generators() if worker == 0 and self._home == "processes" else {}
         try:
             if self._job.worker_init_fn is not None:
                 self._job.worker_init_fn(worker)
         except Exception as error:
             self._start_error = located(error, f"In worker_init_fn of worker {worker}.")
-        after = self._owned_states() if before else {}
-        self._watched = {path: state for path, state in before.items() if after.get(path) == state}
+        after = self._copied_generators() if before else {}
+        self._watched = {
+            path: one for path, one in after.items() if path in before and before[path][1] == one[1]
+        }
         self._status[PLACE] = IDLE
 
     def run(self, task: Task) -> Result:
@@ -117,24 +125,43 @@ class Worker:
         return True
 
     def _run_plainly(self, task: Task, result: Result, fusion: Fusion) -> None:
-        seeded, inline = task.seed is not None, self._home == "inline"
-        if inline and seeded and self._watched is None:
-            self._watched = self._owned_states()
-        trainers = seeding.save_globals() if inline and seeded else None
+        seeded = task.seed is not None
+        if seeded and task.run != self._owned_for:
+            self._find_owned(task.run)
+        trainers = seeding.save_globals() if seeded and self._home == "inline" else None
         initial_seed = torch.initial_seed()
         try:
             with fusion.scope():
-                self._fetch_and_collate(task, result, fusion)
+                if seeded and self._owned is not None:
+                    self._run_seeded(task, result, fusion, self._owned)
+                else:
+                    self._fetch_and_collate(task, result, fusion)
         finally:
             if trainers:
                 seeding.restore_globals(trainers)
         if self._home == "threads" and torch.initial_seed() != initial_seed:
             result.warnings.append(_RESEEDED)
-        if self._watched and (seeded or self._home == "processes"):
-            now = self._owned_states()
-            drawn = [path for path, state in self._watched.items() if now.get(path) != state]
-            result.warnings.extend(_OWNED_GENERATOR.format(path=path) for path in drawn)
+        if self._watched:
+            message = _SHARED_GENERATOR if self._home == "threads" else _COPIED_GENERATOR
+            drawn = [path for path, (one, before) in self._watched.items() if fingerprint(one) != before]
+            result.warnings.extend(message.format(path=path) for path in drawn)
             self._watched = {}
+
+    def _find_owned(self, run: int) -> None:
+        """Once for each iterator, since the user may change a transform between epochs."""
+        owned, self._owned_for = seeding.OwnedGenerators(self._job.dataset, self._job.collate_fn), run
+        if self._home == "threads":  # Seeding for one thread's batch would disturb the others'.
+            self._watched = _with_fingerprints(owned.found)
+        else:
+            self._owned, self._watched = owned, {}
+
+    def _run_seeded(self, task: Task, result: Result, fusion: Fusion, owned: seeding.OwnedGenerators) -> None:
+        with owned.borrowed():
+            self._fetch_and_collate(task, result, fusion)
+        if owned.find_new() and task.stream is None:
+            result.batch, result.size, result.failures = None, 0, []
+            with owned.borrowed():
+                self._fetch_and_collate(task, result, fusion)
 
     def _fetch_and_collate(self, task: Task, result: Result, fusion: Fusion) -> None:
         job, timer = self._job, result.timer
@@ -172,9 +199,14 @@ class Worker:
             self._generator.manual_seed(seed)
         else:
             seeding.seed_globals(seed)
+        if self._owned is not None:
+            self._owned.seed(seed)
 
-    def _owned_states(self) -> dict[str, Any]:
+    def _copied_generators(self) -> dict[str, tuple[Any, Any]]:
         if isinstance(self._job.dataset, torch.utils.data.IterableDataset):
             return {}  # A stream often means its workers to draw alike, to agree on an order.
-        found = owned_generators("dataset", self._job.dataset)
-        return {path: seeding.generator_state(generator) for path, generator in found.items()}
+        return _with_fingerprints(Search({"dataset": self._job.dataset}).generators)
+
+
+def _with_fingerprints(generators: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    return {path: (generator, fingerprint(generator)) for path, generator in generators.items()}
