@@ -34,12 +34,9 @@ Image by_histogram(const Image& image, Scratch& scratch, Table (*table_for)(cons
         for (size_t i = 0; i < count; i += channels)
             for (size_t c = 0; c < channels; ++c) ++histograms[c][row[i + c]];
     }
-    std::array<Table, 3> tables;
-    for (size_t c = 0; c < channels; ++c) tables[c] = table_for(histograms[c]);
-    return by_rows(image, image.channels, scratch, [&](const uint8_t* in, uint8_t* out) {
-        for (size_t c = 0; c < channels; ++c)
-            for (size_t i = c; i < count; i += channels) out[i] = tables[c][in[i]];
-    });
+    std::array<uint8_t, kTableSize> tables;
+    for (size_t c = 0; c < channels; ++c) std::ranges::copy(table_for(histograms[c]), &tables[256 * c]);
+    return look_up(image, tables.data(), scratch);
 }
 
 std::pair<int, int> extremes(const Histogram& histogram) {
@@ -82,6 +79,18 @@ Image blend_with_level(const Image& image, uint8_t level, float factor, Scratch&
                    [&](const uint8_t* in, uint8_t* out) { kernels().blend(base, in, factor, out, count); });
 }
 
+template <class Blend>
+Image blend_with_luma(const Image& image, decltype(Kernels::luma) luma_of, Scratch& scratch, Blend blend) {
+    if (image.channels == 1) return image;
+    uint8_t* luma = scratch.bytes(4 * size_t(image.width));
+    uint8_t* base = luma + image.width;
+    return by_rows(image, 3, scratch, [&](const uint8_t* in, uint8_t* out) {
+        luma_of(in, luma, image.width);
+        kernels().triple(luma, base, image.width);
+        blend(base, in, out);
+    });
+}
+
 }  // namespace
 
 Image brightness(const Image& image, float factor, Scratch& scratch) {
@@ -101,12 +110,7 @@ Image contrast(const Image& image, float factor, Scratch& scratch) {
 }
 
 Image saturation(const Image& image, float factor, Scratch& scratch) {
-    if (image.channels == 1) return image;
-    uint8_t* luma = scratch.bytes(4 * size_t(image.width));
-    uint8_t* base = luma + image.width;
-    return by_rows(image, 3, scratch, [&](const uint8_t* in, uint8_t* out) {
-        kernels().luma(in, luma, image.width);
-        kernels().triple(luma, base, image.width);
+    return blend_with_luma(image, kernels().luma, scratch, [&](In base, In in, Out out) {
         kernels().blend(base, in, factor, out, image.row_bytes());
     });
 }
@@ -153,5 +157,51 @@ Image solarize(const Image& image, double threshold, Scratch& scratch) {
 Image autocontrast(const Image& image, Scratch& scratch) { return by_histogram(image, scratch, stretching); }
 
 Image equalize(const Image& image, Scratch& scratch) { return by_histogram(image, scratch, flattening); }
+
+Image look_up(const Image& image, const uint8_t* tables, Scratch& scratch) {
+    if (image.channels == 1) return by_values(image, scratch, [tables](uint8_t v) { return tables[v]; });
+    return by_rows(image, 3, scratch, [tables, count = image.row_bytes()](In in, Out out) {
+        for (size_t i = 0; i < count; i += 3)
+            out[i] = tables[in[i]], out[i + 1] = tables[256 + in[i + 1]],
+            out[i + 2] = tables[512 + in[i + 2]];
+    });
+}
+
+Image permute(const Image& image, Colour order, Scratch& scratch) {
+    if (image.channels == 1) return image;
+    const size_t width = image.width;
+    uint8_t* planes = scratch.bytes(6 * width);
+    return by_rows(image, 3, scratch, [&](const uint8_t* in, uint8_t* out) {
+        kernels().to_planes(in, planes, width, width);
+        for (int c = 0; c < 3; ++c) std::memcpy(planes + (3 + c) * width, planes + order[c] * width, width);
+        kernels().from_planes(planes + 3 * width, width, out, width);
+    });
+}
+
+Image tensor_blend(const Image& image, float base, double factor, Scratch& scratch) {
+    return by_rows(image, image.channels, scratch, [&](const uint8_t* in, uint8_t* out) {
+        kernels().tensor_blend_level(base, in, float(factor), float(1 - factor), out, image.row_bytes());
+    });
+}
+
+Image tensor_saturation(const Image& image, double factor, Scratch& scratch) {
+    return blend_with_luma(image, kernels().tensor_luma, scratch, [&](In base, In in, Out out) {
+        kernels().tensor_blend(base, in, float(factor), float(1 - factor), out, image.row_bytes());
+    });
+}
+
+Image tensor_hue(const Image& image, double turns, bool by_hsv, Scratch& scratch) {
+    if (image.channels == 1) return image;
+    return by_rows(image, 3, scratch, [&](const uint8_t* in, uint8_t* out) {
+        by_hsv ? kernels().turn_hue_by_hsv(in, float(turns), out, image.width)
+               : kernels().turn_hue_by_wheel(in, float(6 * turns), out, image.width);
+    });
+}
+
+Image tensor_grey(const Image& image, Scratch& scratch) {
+    if (image.channels == 1) return image;
+    return by_rows(image, 1, scratch,
+                   [&](const uint8_t* in, uint8_t* out) { kernels().tensor_luma(in, out, image.width); });
+}
 
 }  // namespace stoker::colour

@@ -10,7 +10,8 @@ void paint(const Image& image, Colour fill) {
     if (image.channels == 1 || (fill[0] == fill[1] && fill[1] == fill[2])) {
         std::memset(image.data, fill[0], count);
     } else {
-        for (size_t i = 0; i < count; i += 3) std::memcpy(image.data + i, fill.data(), 3);
+        for (size_t i = 0; i < image.row_bytes(); i += 3) std::memcpy(image.data + i, fill.data(), 3);
+        for (int y = 1; y < image.height; ++y) std::memcpy(image.row(y), image.data, image.row_bytes());
     }
 }
 
@@ -66,27 +67,6 @@ void warp_nearest(const Image& in, const Matrix& m, const Image& out) {
     });
 }
 
-void warp_bilinear(const Image in, const Matrix m, const Image out) {
-    const auto mix = [](double a, double b, double share) { return a + (b - a) * share; };
-    const int channels = in.channels;
-    uint8_t* to = out.data;
-    for (int y = 0; y < out.height; ++y)
-        for (int x = 0; x < out.width; ++x, to += channels) {
-            const double u = m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2];
-            const double v = m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5];
-            if (!(0 <= u && u < in.width && 0 <= v && v < in.height)) continue;
-            const int column = u < 0.5 ? -1 : int(u - 0.5), row = v < 0.5 ? -1 : int(v - 0.5);
-            const double across = u - 0.5 - column, down = v - 0.5 - row;
-            const int left = std::max(column, 0) * channels;
-            const int right = std::min(column + 1, in.width - 1) * channels;
-            const uint8_t* above = in.row(std::max(row, 0));
-            const uint8_t* below = in.row(std::min(row + 1, in.height - 1));
-            for (int c = 0; c < channels; ++c)
-                to[c] = uint8_t(mix(mix(above[left + c], above[right + c], across),
-                                    mix(below[left + c], below[right + c], across), down));
-        }
-}
-
 }  // namespace
 
 Image window(const Image& image, Box box, Border border, Colour fill, Scratch& scratch) {
@@ -121,10 +101,24 @@ Image flip(Image image, bool across, bool down, Scratch& scratch) {
     return out;
 }
 
-Image warp(const Image& image, const Matrix& m, bool bilinear, Colour fill, Scratch& scratch) {
-    const Image out = scratch.fresh(image);
+Image transpose(const Image& image, Scratch& scratch) {
+    // In tiles, so that both images stay in the cache.
+    constexpr int kTile = 32;
+    const Image in = image, out = scratch.fresh({image.width, image.height, image.channels});
+    for (int top = 0; top < out.height; top += kTile)
+        for (int left = 0; left < out.width; left += kTile)
+            for (int y = top; y < std::min(top + kTile, out.height); ++y)
+                for (int x = left; x < std::min(left + kTile, out.width); ++x)
+                    copy_pixel(out.row(y) + x * in.channels, in.row(x) + y * in.channels, in.channels);
+    return out;
+}
+
+Image warp(const Image& image, const Matrix& m, Shape shape, Filter filter, Colour fill, Scratch& scratch) {
+    const Image out = scratch.fresh(shape);
     paint(out, fill);
-    bilinear ? warp_bilinear(image, m, out) : warp_nearest(image, m, out);
+    (filter == Filter::Nearest    ? warp_nearest
+     : filter == Filter::Bilinear ? kernels().warp_bilinear
+                                  : kernels().warp_bicubic)(image, m, out);
     return out;
 }
 

@@ -12,8 +12,10 @@ Image window(const Image& image, Box box, Border border, Colour fill, Scratch& s
 
 Image flip(Image image, bool across, bool down, Scratch& scratch);
 
-// Output (x, y) comes from input (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]), rounded as in Pillow.
-using Matrix = std::array<double, 6>;
-Image warp(const Image& image, const Matrix& m, bool bilinear, Colour fill, Scratch& scratch);
+// Swaps rows and columns.
+Image transpose(const Image& image, Scratch& scratch);
+
+// Rounds as Pillow does.
+Image warp(const Image& image, const Matrix& m, Shape shape, Filter filter, Colour fill, Scratch& scratch);
 
 }  // namespace stoker

@@ -112,6 +112,14 @@ std::optional<Shape> inspect_jpeg(std::span<const uint8_t> file, JpegRequest req
                  request.channels ? request.channels : info.num_components};
 }
 
+bool is_complete_jpeg(std::span<const uint8_t> file) {
+    Decompressor jpeg;
+    jpeg_decompress_struct& info = jpeg.info;
+    return jpeg.read_header(file, false) && !jpeg_has_multiple_scans(&info) &&
+           Scan().load({info.src->next_input_byte, info.src->bytes_in_buffer}) &&
+           jpeg.attempt([&] { return jpeg_start_decompress(&info); });
+}
+
 std::optional<Image> decode_jpeg(std::span<const uint8_t> file, Shape shape, Box box, Scratch& scratch) {
     Decompressor jpeg;
     jpeg_decompress_struct& info = jpeg.info;
@@ -160,6 +168,7 @@ std::optional<Image> decode_jpeg(std::span<const uint8_t> file, Shape shape, Box
 namespace stoker {
 bool decodes_jpeg() { return false; }
 std::optional<Shape> inspect_jpeg(std::span<const uint8_t>, JpegRequest) { return {}; }
+bool is_complete_jpeg(std::span<const uint8_t>) { return false; }
 std::optional<Image> decode_jpeg(std::span<const uint8_t>, Shape, Box, Scratch&) { return {}; }
 }  // namespace stoker
 

@@ -21,6 +21,10 @@ struct JpegRequest {
 
 std::optional<Shape> inspect_jpeg(std::span<const uint8_t> file, JpegRequest request);
 
+// Whether the file has one scan, tables that libjpeg accepts and its end. Pillow raises on no such file,
+// whatever damage its scan holds, so decoding can be put off.
+bool is_complete_jpeg(std::span<const uint8_t> file);
+
 // `shape` is what inspect_jpeg said.
 std::optional<Image> decode_jpeg(std::span<const uint8_t> file, Shape shape, Box box, Scratch& scratch);
 

@@ -29,6 +29,25 @@ struct Scaling {
     float unit, unit_rest, mean, deviation, gain;
 };
 
+// A box blur: 2 * radius + 1 pixels count fully, and one more on each side in part.
+struct BoxWeights {
+    static constexpr int kBits = 24;
+
+    int radius;
+    uint32_t inner, outer;
+
+    int taps() const { return 2 * radius + 3; }
+};
+
+// Output (x, y) comes from input (m[0] x + m[1] y + m[2], m[3] x + m[4] y + m[5]).
+using Matrix = std::array<double, 6>;
+
+// Whole vectors, and whole pixels of three channels.
+inline constexpr size_t kNormalizePeriod = 48;
+
+using In = const uint8_t* __restrict;
+using Out = uint8_t* __restrict;
+
 struct Kernels {
     std::string_view name;
 
@@ -49,6 +68,21 @@ struct Kernels {
     // Rows of `count` bytes.
     void (*blend)(const uint8_t* base, const uint8_t* in, float factor, uint8_t* out, size_t count);
     void (*smooth)(const uint8_t* in, ptrdiff_t stride, ptrdiff_t step, uint8_t* out, size_t count);
+    void (*box_blur)(const uint8_t* const* taps, BoxWeights box, uint8_t* out, size_t count);
+
+    // From warp_loops.h.
+    void (*warp_bilinear)(const Image& in, const Matrix& m, const Image& out);
+    void (*warp_bicubic)(const Image& in, const Matrix& m, const Image& out);
+
+    // From tensor_loops.h. `rest` is one less `factor`.
+    void (*tensor_luma)(const uint8_t* in, uint8_t* out, size_t count);
+    void (*tensor_blend)(const uint8_t* base, const uint8_t* in, float factor, float rest, uint8_t* out,
+                         size_t count);
+    void (*tensor_blend_level)(float base, const uint8_t* in, float factor, float rest, uint8_t* out,
+                               size_t count);
+    void (*turn_hue_by_hsv)(const uint8_t* in, float turns, uint8_t* out, size_t count);
+    void (*turn_hue_by_wheel)(const uint8_t* in, float sixths, uint8_t* out, size_t count);
+    void (*normalize)(const float* in, const float* mean, const float* deviation, float* out, size_t count);
 };
 
 const Kernels& portable_kernels();

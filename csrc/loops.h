@@ -1,12 +1,10 @@
 // Loops that compilers vectorise by themselves. Each set of kernels compiles its own copy.
 #pragma once
 
-#include "kernels.h"
+#include "tensor_loops.h"
+#include "warp_loops.h"
 
 namespace stoker::loops {
-
-using In = const uint8_t* __restrict;
-using Out = uint8_t* __restrict;
 
 inline void from_planes(In in, ptrdiff_t plane, Out out, size_t count) {
     for (size_t i = 0; i < count; ++i)
@@ -48,8 +46,34 @@ inline void smooth(In in, ptrdiff_t stride, ptrdiff_t step, Out out, size_t coun
     }
 }
 
+inline uint8_t box_mean(BoxWeights box, uint32_t inner, uint32_t outer) {
+    return uint8_t((inner * box.inner + outer * box.outer + (1u << (BoxWeights::kBits - 1))) >>
+                   BoxWeights::kBits);
+}
+
+// `taps` are the rows to be summed, of which the first and the last count in part.
+inline void box_blur(const uint8_t* const* taps, BoxWeights box, Out out, size_t count) {
+    In first = taps[0], last = taps[box.taps() - 1], a = taps[1];
+    if (box.radius == 0) {
+        for (size_t i = 0; i < count; ++i) out[i] = box_mean(box, a[i], first[i] + last[i]);
+    } else if (box.radius == 1) {
+        In b = taps[2], c = taps[3];
+        for (size_t i = 0; i < count; ++i) out[i] = box_mean(box, a[i] + b[i] + c[i], first[i] + last[i]);
+    } else {
+        constexpr size_t kRun = 512;
+        for (size_t start = 0; start < count; start += kRun) {
+            const size_t run = std::min(kRun, count - start);
+            uint16_t sums[kRun] = {};
+            for (int t = 1; t < box.taps() - 1; ++t)
+                for (size_t i = 0; i < run; ++i) sums[i] += taps[t][start + i];
+            for (size_t i = 0; i < run; ++i)
+                out[start + i] = box_mean(box, sums[i], first[start + i] + last[start + i]);
+        }
+    }
+}
+
 // A round trip through 8-bit HSV. Where Pillow's result hangs on a rounding, the precision here is Pillow's.
-inline void turn_hue_in_planes(Out red, Out green, Out blue, int shift, size_t count) {
+inline void turn_hue(Out red, Out green, Out blue, int shift, size_t count) {
     for (size_t i = 0; i < count; ++i) {
         const int r = red[i], g = green[i], b = blue[i];
         const int value = std::max(r, std::max(g, b)), range = value - std::min(r, std::min(g, b));
@@ -73,13 +97,15 @@ inline void turn_hue_in_planes(Out red, Out green, Out blue, int shift, size_t c
     }
 }
 
-inline void turn_hue(In in, int shift, Out out, size_t count) {
+// Runs a loop over three planes on interleaved pixels.
+template <auto loop, class Argument>
+void in_planes(In in, Argument argument, Out out, size_t count) {
     constexpr size_t kRun = 256;
     uint8_t planes[3 * kRun];
     for (size_t i = 0; i < count; i += kRun) {
         const size_t run = std::min(kRun, count - i);
         to_planes(in + 3 * i, planes, kRun, run);
-        turn_hue_in_planes(planes, planes + kRun, planes + 2 * kRun, shift, run);
+        loop(planes, planes + kRun, planes + 2 * kRun, argument, run);
         from_planes(planes, kRun, out + 3 * i, run);
     }
 }
@@ -92,9 +118,18 @@ void install(Kernels& set) {
     set.drop_fourth = Compiled<drop_fourth>::run;
     set.luma = Compiled<luma>::run;
     set.triple = Compiled<triple>::run;
-    set.turn_hue = Compiled<turn_hue>::run;
+    set.turn_hue = Compiled<in_planes<turn_hue, int>>::run;
     set.blend = Compiled<blend>::run;
     set.smooth = Compiled<smooth>::run;
+    set.box_blur = Compiled<box_blur>::run;
+    set.warp_bilinear = Compiled<warp<Linear>>::run;
+    set.warp_bicubic = Compiled<warp<Cubic>>::run;
+    set.tensor_luma = Compiled<tensor_luma>::run;
+    set.tensor_blend = Compiled<tensor_blend>::run;
+    set.tensor_blend_level = Compiled<tensor_blend_level>::run;
+    set.turn_hue_by_hsv = Compiled<in_planes<turn_hue_by_hsv, float>>::run;
+    set.turn_hue_by_wheel = Compiled<in_planes<turn_hue_by_wheel, float>>::run;
+    set.normalize = Compiled<normalize>::run;
 }
 
 }  // namespace stoker::loops

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <variant>
 
+#include "blur.h"
 #include "file.h"
 #include "jpeg.h"
 #include "output.h"
@@ -25,6 +26,8 @@ using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device
 using Programs =
     nb::ndarray<const double, nb::shape<-1, -1, kInstructionSize>, nb::c_contig, nb::device::cpu>;
 using Destination = nb::ndarray<nb::ndim<4>, nb::c_contig, nb::device::cpu>;
+template <class Float>
+using Floats = nb::ndarray<Float, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
 
 struct Clock {
     std::chrono::steady_clock::time_point last = std::chrono::steady_clock::now();
@@ -90,9 +93,11 @@ Pixels pixels_of(const Bytes& array, size_t axis) {
 // Runs program i on an image, and writes the result as sample i of the destination.
 class Renderer {
 public:
-    Renderer(size_t count, const Programs& programs, const Output& output, const Destination& out)
+    Renderer(size_t count, const Programs& programs, const Output& output, const Destination& out,
+             std::span<const uint8_t> tables = {})
         : programs_(programs.data()),
           program_size_(programs.shape(1) * kInstructionSize),
+          tables_(tables),
           output_(output),
           out_(static_cast<uint8_t*>(out.data())),
           shape_(output.channels_last() ? checked_shape(out.shape(1), out.shape(2), out.shape(3))
@@ -107,7 +112,7 @@ public:
 
     // Returns the part of the source that `finish` needs.
     Box start(size_t i, Shape source) {
-        program_.load({programs_ + i * program_size_, program_size_}, source);
+        program_.load({programs_ + i * program_size_, program_size_}, tables_, source);
         if (program_.result() != shape_)
             throw nb::value_error("a result differs in shape from the destination");
         scratch_.restart();
@@ -127,6 +132,7 @@ private:
 
     const double* programs_;
     size_t program_size_;
+    std::span<const uint8_t> tables_;
     const Output& output_;
     uint8_t* out_;
     Shape shape_;
@@ -166,8 +172,10 @@ nb::list open_jpegs(const std::vector<Request>& requests, int64_t max_pixels, si
     return opened;
 }
 
-auto render(const nb::tuple& images, const Programs& programs, const Output& output, const Destination& out) {
-    Renderer renderer(images.size(), programs, output, out);
+auto render(const nb::tuple& images, const Programs& programs, const Output& output, const Destination& out,
+            const nb::bytes& tables) {
+    Renderer renderer(images.size(), programs, output, out,
+                      {static_cast<const uint8_t*>(tables.data()), tables.size()});
     std::vector<Bytes> arrays;
     std::vector<std::variant<const Jpeg*, Pixels>> sources;
     for (nb::handle image : images) {
@@ -226,6 +234,27 @@ void render_rows(const Bytes& array, const Indices& indices, const Programs& pro
     }
 }
 
+// Both arrays are (images, channels, pixels) or, for interleaved channels, (images, 1, pixels * channels).
+void normalize(const Floats<const float>& values, const std::vector<float>& mean,
+               const std::vector<float>& deviation, const Floats<float>& out) {
+    const size_t channels = mean.size(), planes = values.shape(1), count = values.shape(2);
+    if (!channels || deviation.size() != channels ||
+        (planes != channels && (planes != 1 || kNormalizePeriod % channels)))
+        throw nb::value_error("each channel needs a mean and a deviation");
+    if (!std::equal(values.shape_ptr(), values.shape_ptr() + 3, out.shape_ptr()))
+        throw nb::value_error("the destination differs in shape");
+    nb::gil_scoped_release released;
+    std::array<float, kNormalizePeriod> means, deviations;
+    for (size_t plane = 0; plane < values.shape(0) * planes; ++plane) {
+        for (size_t i = 0; i < kNormalizePeriod; ++i) {
+            const size_t channel = (planes == 1 ? i : plane) % channels;
+            means[i] = mean[channel], deviations[i] = deviation[channel];
+        }
+        kernels().normalize(values.data() + plane * count, means.data(), deviations.data(),
+                            out.data() + plane * count, count);
+    }
+}
+
 std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.width, shape.channels}; }
 
 }  // namespace
@@ -234,10 +263,14 @@ std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.wi
 NB_MODULE(_native, m) {
     using namespace stoker;
     m.attr("DECODES_JPEG") = decodes_jpeg();
+    m.attr("MAX_BLUR_RADIUS") = kMaxBlurRadius;
     m.attr("INSTRUCTION_SIZE") = kInstructionSize;
 
     nb::class_<Jpeg>(m, "Jpeg")
         .def_prop_ro("shape", [](const Jpeg& jpeg) { return as_tuple(jpeg.shape); })
+        .def(
+            "is_complete", [](const Jpeg& jpeg) { return is_complete_jpeg(jpeg.content); },
+            nb::call_guard<nb::gil_scoped_release>())
         .def_ro("read_seconds", &Jpeg::read_seconds);
     nb::class_<Lent>(m, "Lent")
         .def(nb::init<nb::capsule, int64_t, int64_t>(), "capsule"_a, "height"_a, "width"_a)
@@ -254,7 +287,9 @@ NB_MODULE(_native, m) {
         .def_prop_ro("uses_arithmetic", &Output::uses_arithmetic);
 
     m.def("open_jpegs", open_jpegs, "requests"_a, "max_pixels"_a, "budget"_a);
-    m.def("render", render, "images"_a, "programs"_a, "output"_a, "out"_a.noconvert());
+    m.def("render", render, "images"_a, "programs"_a, "output"_a, "out"_a.noconvert(),
+          "tables"_a = nb::bytes(""));
+    m.def("normalize", normalize, "values"_a.noconvert(), "mean"_a, "deviation"_a, "out"_a.noconvert());
     m.def("render_rows", render_rows, "array"_a.noconvert(), "indices"_a, "programs"_a, "output"_a,
           "out"_a.noconvert());
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "blur.h"
 #include "colour.h"
 
 namespace stoker {
@@ -37,9 +38,9 @@ Colour Program::Stage::colour(int index) const {
     return {level(0), level(1), level(2)};
 }
 
-float Program::Stage::factor() const {
-    require(0 <= arguments[0] && arguments[0] <= 1e6, "a factor is out of range");
-    return float(arguments[0]);
+double Program::Stage::number(int index, double least, double most) const {
+    require(least <= arguments[index] && arguments[index] <= most, "a factor is out of range");
+    return arguments[index];
 }
 
 Box Program::Stage::window_box() const {
@@ -55,6 +56,13 @@ Shape Program::Stage::output_shape() const {
             return checked_shape(whole_number(0, 1, kMaxSide), whole_number(1, 1, kMaxSide), in.channels);
         case Op::Grey:
             return checked_shape(in.height, in.width, whole_number(0, 1, 3));
+        case Op::Warp:
+            if (arguments[10] == 0) return in;
+            return checked_shape(whole_number(10, 1, kMaxSide), whole_number(11, 1, kMaxSide), in.channels);
+        case Op::Transpose:
+            return {in.width, in.height, in.channels};
+        case Op::TensorGrey:
+            return {in.height, in.width, 1};
         default:
             return in;
     }
@@ -79,7 +87,10 @@ Box Program::Stage::input_for_wanted() {
         case Op::Flip:
             return {arguments[1] ? in.height - wanted.bottom() : wanted.top,
                     arguments[0] ? in.width - wanted.right() : wanted.left, wanted.height, wanted.width};
+        case Op::Transpose:
+            return {wanted.left, wanted.top, wanted.width, wanted.height};
         case Op::Warp:
+        case Op::Blur:
         case Op::Contrast:
         case Op::Sharpness:
         case Op::Autocontrast:
@@ -93,6 +104,7 @@ Box Program::Stage::input_for_wanted() {
 Image Program::Stage::run(const Image& image, Scratch& scratch) const {
     switch (op) {
         case Op::Skip:
+        case Op::Count:
             break;
         case Op::Window: {
             const Box origin = window_box();
@@ -107,8 +119,7 @@ Image Program::Stage::run(const Image& image, Scratch& scratch) const {
             Matrix matrix;
             std::copy_n(arguments.begin(), matrix.size(), matrix.begin());
             for (const double entry : matrix) require(std::abs(entry) < 1e12, "a matrix is out of range");
-            const bool bilinear = choice(6, Filter::Bilinear) == Filter::Bilinear;
-            return warp(image, matrix, bilinear, colour(7), scratch).part(wanted);
+            return warp(image, matrix, out, choice(6, Filter::Bicubic), colour(7), scratch).part(wanted);
         }
         case Op::Brightness:
             return colour::brightness(image, factor(), scratch);
@@ -131,20 +142,42 @@ Image Program::Stage::run(const Image& image, Scratch& scratch) const {
             return colour::autocontrast(image, scratch).part(wanted);
         case Op::Equalize:
             return colour::equalize(image, scratch).part(wanted);
+        case Op::Transpose:
+            return transpose(image, scratch);
+        case Op::Blur:
+            return gaussian_blur(image, float(number(0, 0, kMaxBlurRadius)),
+                                 float(number(1, 0, kMaxBlurRadius)), scratch)
+                .part(wanted);
+        case Op::LookUp:
+            return colour::look_up(image, table, scratch);
+        case Op::Permute:
+            require(std::ranges::max(colour(0)) < 3, "there is no such channel");
+            return colour::permute(image, colour(0), scratch);
+        case Op::TensorBlend:
+            return colour::tensor_blend(image, float(number(1, 0, 255)), factor(), scratch);
+        case Op::TensorSaturation:
+            return colour::tensor_saturation(image, factor(), scratch);
+        case Op::TensorHue:
+            return colour::tensor_hue(image, number(0, -0.5, 0.5), arguments[1] != 0, scratch);
+        case Op::TensorGrey:
+            return colour::tensor_grey(image, scratch);
     }
     return image;
 }
 
-void Program::load(std::span<const double> instructions, Shape source) {
+void Program::load(std::span<const double> instructions, std::span<const uint8_t> tables, Shape source) {
     stages_.clear();
     result_ = source;
     for (size_t i = 0; i + kInstructionSize <= instructions.size(); i += kInstructionSize) {
         const double code = instructions[i];
-        require(0 <= code && code <= int(Op::Equalize) && code == int(code), "there is no such operation");
+        require(0 <= code && code < int(Op::Count) && code == int(code), "there is no such operation");
         if (Op(code) == Op::Skip) continue;
         Stage& stage = stages_.emplace_back();
         stage.op = Op(code);
         std::copy_n(&instructions[i + 1], stage.arguments.size(), stage.arguments.begin());
+        if (stage.op == Op::LookUp)
+            stage.table = &tables[colour::kTableSize *
+                                  stage.whole_number(0, 0, int(tables.size() / colour::kTableSize) - 1)];
         stage.in = result_;
         result_ = stage.out = stage.output_shape();
     }

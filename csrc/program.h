@@ -11,22 +11,31 @@ namespace stoker {
 // An instruction is an Op and its arguments, as kInstructionSize doubles.
 enum class Op {
     Skip,
-    Window,        // top, left, height, width, Border, red, green, blue
-    Resize,        // height, width, Filter, Style
-    Flip,          // across, down
-    Warp,          // six of the matrix, Filter, red, green, blue
-    Brightness,    // factor
-    Contrast,      // factor
-    Saturation,    // factor
-    Sharpness,     // factor
-    Hue,           // shift
-    Grey,          // channels
-    Posterize,     // bits
-    Solarize,      // threshold
-    Autocontrast,  //
-    Equalize,      //
+    Window,            // top, left, height, width, Border, red, green, blue
+    Resize,            // height, width, Filter, Style
+    Flip,              // across, down
+    Warp,              // six of the matrix, Filter, red, green, blue, height, width (0: as before)
+    Brightness,        // factor
+    Contrast,          // factor
+    Saturation,        // factor
+    Sharpness,         // factor
+    Hue,               // shift
+    Grey,              // channels
+    Posterize,         // bits
+    Solarize,          // threshold
+    Autocontrast,      //
+    Equalize,          //
+    Transpose,         //
+    Blur,              // radius across, radius down
+    LookUp,            // number of the table
+    Permute,           // the channel that red, green and blue each come from
+    TensorBlend,       // factor, the level that a factor of 0 gives
+    TensorSaturation,  // factor
+    TensorHue,         // turns, whether by way of HSV
+    TensorGrey,        //
+    Count,
 };
-inline constexpr size_t kInstructionSize = 11;
+inline constexpr size_t kInstructionSize = 13;
 
 // Throws unless the core can hold an image of this shape.
 Shape checked_shape(int64_t height, int64_t width, int64_t channels);
@@ -34,7 +43,7 @@ Shape checked_shape(int64_t height, int64_t width, int64_t channels);
 class Program {
 public:
     // Checks the instructions, and works back from the result to the part of the source that it depends on.
-    void load(std::span<const double> instructions, Shape source);
+    void load(std::span<const double> instructions, std::span<const uint8_t> tables, Shape source);
     Shape result() const { return result_; }
     Box needed() const { return needed_; }
     // `image` is the part of the source under needed().
@@ -48,6 +57,7 @@ private:
         // The part of the input that the stage is given, and the part of its output that it hands on.
         Box given, wanted;
         std::optional<Resampler> resampler;
+        const uint8_t* table;
 
         int whole_number(int index, int least, int most) const;
         template <class Enum>
@@ -55,7 +65,8 @@ private:
             return Enum(whole_number(index, 0, int(last)));
         }
         Colour colour(int index) const;
-        float factor() const;
+        double number(int index, double least, double most) const;
+        double factor() const { return number(0, 0, 1e6); }
         Box window_box() const;
 
         Shape output_shape() const;
