@@ -36,7 +36,7 @@ def _folder_layout(folder: Any) -> Layout:
     samples = folder.samples
 
     def image(index: int) -> Encoded:
-        return Encoded(os.fsdecode(samples[index][0]))
+        return Encoded(os.fsdecode(samples[index][0]), clip=True)
 
     def images(indices: Indices) -> list[Encoded]:
         return [image(index) for index in indices.tolist()]

@@ -51,7 +51,8 @@ def _check_size(record: Any) -> None:
 
 def _decompress_jpeg(record: Any, pydicom: Any) -> None:
     """Replace the pixel data by the values that it encodes, and leave their meaning to pydicom."""
-    decode = require("imagecodecs", "dicom").jpeg8_decode
+    from imagecodecs import jpeg8_decode as decode
+
     channels = record.SamplesPerPixel
     unconverted = "GRAYSCALE" if channels == 1 else "RGB"
     # A frame that does not fit is refused before any of it is decoded.

@@ -8,7 +8,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from stoker.io import depth, tiff
+from stoker.io.exif import upright
 
 Pixels = npt.NDArray[np.uint8]
 
@@ -25,6 +28,8 @@ class Encoded(NamedTuple):
     exif: bool = False
     #: What errors call the image, where that is not its path.
     name: str | None = None
+    #: Whether 16-bit grey is cut off at 255, as torchvision's datasets have it, and not scaled to 8 bits.
+    clip: bool = False
 
     @property
     def label(self) -> str:
@@ -43,14 +48,25 @@ class Encoded(NamedTuple):
         return {key: info[key] for key in keys if key in info}
 
     def decode(self) -> Image.Image:
+        image, loss = self.decode_with_loss()
+        if loss:
+            folder = os.path.dirname(self.source) if isinstance(self.source, str) else ""
+            depth.warn_of_loss(self.label, loss, folder)
+        return image
+
+    def decode_with_loss(self) -> tuple[Image.Image, str | None]:
+        """The image, and what the conversion to 8 bits has lost, if anything."""
         with self._open() as file:
             try:
-                image: Image.Image = Image.open(file)
-                image.load()
+                opened = _identify(file)
+                keeps_depth = self.mode is None or self.mode.startswith(("I", "F"))
+                image, loss = (opened, None) if keeps_depth else depth.to_8_bits(opened, file, self.clip)
                 if self.exif:
-                    image = ImageOps.exif_transpose(image)
+                    image = upright(image)
                 # A plain image in every case, so that nothing refers to the closed file.
-                return image.copy() if self.mode is None else _convert(image, self.mode)
+                return image.copy() if self.mode is None else image.convert(self.mode), loss
+            except _NoPilImage as error:
+                raise UnidentifiedImageError(f"Cannot decode {self.label}: {error}") from None
             except UnidentifiedImageError:
                 cause = "it is in no known image format" if file.seek(0, os.SEEK_END) else "it is empty"
                 raise UnidentifiedImageError(f"Cannot decode {self.label}: {cause}. {_SKIP_HINT}") from None
@@ -97,16 +113,15 @@ class Rows:
         return Decoded(self.array[self.indices[place]])
 
 
-def _convert(image: Image.Image, mode: str) -> Image.Image:
-    if _is_16_bit_grey(image) and not mode.startswith(("I", "F")):
-        # Pillow would clip at 255.
-        image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
-    return image.convert(mode)
+class _NoPilImage(Exception):
+    """A sound file of a kind that Pillow has no mode for."""
 
 
-def _is_16_bit_grey(image: Image.Image) -> bool:
-    if image.mode == "I":  # 32 bits wide, but also how Pillow holds 16-bit PGM files.
-        values = np.asarray(image)
-        if values.min() < 0 or values.max() > 65535:
-            raise ValueError("its 32-bit values do not fit 16 bits, so read it with stoker.io.read")
-    return image.mode.startswith("I")
+def _identify(file: BinaryIO) -> ImageFile.ImageFile:
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError:
+        if not tiff.is_tiff(file):
+            raise
+        bands = tiff.describe_bands(file)
+        raise _NoPilImage(f"it is a TIFF of {bands}, which no PIL image holds. {depth.KEEP_VALUES}") from None

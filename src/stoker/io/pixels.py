@@ -1,21 +1,21 @@
 """Image files as arrays at their full depth."""
 
 import io
-import sys
-from typing import Any, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageFile, ImageOps, ImageSequence
+from PIL import Image, ImageFile, ImageSequence
 
+from stoker.io import tiff
+from stoker.io.depth import stored_layout
+from stoker.io.exif import upright
 from stoker.io.images import Encoded
 
 Array = npt.NDArray[Any]
 
 #: The most pixels in all the frames of one file.
 MAX_PIXELS = 2**31
-
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
 class Options(NamedTuple):
@@ -32,7 +32,11 @@ class Options(NamedTuple):
 
 
 def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], str | None]:
-    """Decode each frame to HW, or to HWC with grey and alpha, RGB or RGBA channels; and name the format."""
+    """Decode each frame to HW or HWC, and name the format."""
+    encoded = Encoded(source, mode=None)
+    with open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file:
+        if tiff.is_tiff(file):
+            return _decode_tiff(file, encoded.label, options.exif), "TIFF"
     try:
         with _open(source) as image:
             count = 1 if image.format in options.stills else getattr(image, "n_frames", 1)
@@ -42,34 +46,33 @@ def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], s
                 image.draft("L", None)
             if count == 1:
                 return [_decode_still(image, source, options)], image.format
-            return _decode_sequence(image, source, options), image.format
+            return _decode_sequence(image, options), image.format
     except Exception as error:  # Pillow's format plugins report damage with many types.
-        encoded = Encoded(source, mode=None)
         encoded.decode()  # Raises the usual error, unless the fault lies past the first frame.
         raise OSError(f"Cannot decode {encoded.label}: {str(error).rstrip('.')}.") from error
 
 
-def _open(source: str | bytes, frame: int = 0) -> ImageFile.ImageFile:
-    image = Image.open(source if isinstance(source, str) else io.BytesIO(source))
-    if frame:
-        image.seek(frame)
-    return image
+def _decode_tiff(file: BinaryIO, name: str, exif: bool) -> list[Array]:
+    try:
+        return tiff.read_pages(file, name, exif)
+    except Exception as error:  # tifffile and its codecs report damage with many types.
+        raise OSError(f"Cannot decode {name}: {str(error).rstrip('.')}.") from error
 
 
-def _decode_sequence(image: ImageFile.ImageFile, source: str | bytes, options: Options) -> list[Array]:
-    if image.format == "TIFF":
-        kind = (image.size, image.mode)  # Pages of another kind are previews.
-        pages = (page for page in ImageSequence.Iterator(image) if (page.size, page.mode) == kind)
-        return [_decode_still(cast(ImageFile.ImageFile, page), source, options) for page in pages]
+def _open(source: str | bytes) -> ImageFile.ImageFile:
+    return Image.open(source if isinstance(source, str) else io.BytesIO(source))
+
+
+def _decode_sequence(image: ImageFile.ImageFile, options: Options) -> list[Array]:
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return [_to_array(frame.convert(mode), options.exif) for frame in ImageSequence.Iterator(image)]
 
 
 def _decode_still(image: ImageFile.ImageFile, source: str | bytes, options: Options) -> Array:
     exif = options.exif
-    layout = _layout(image.tile[0].args) if image.tile and image.format in ("PNG", "TIFF") else ""
-    if layout[:-1] in ("RGB;16", "RGBA;16", "RGBX;16", "LA;16"):
-        pixels = _decode_deep_colour(source, image.tell(), layout, exif)
+    layout = stored_layout(image)
+    if layout in ("RGB;16B", "RGBA;16B", "LA;16B"):
+        pixels = _decode_deep_colour(source, layout, exif)
     elif image.mode in ("P", "PA") and not (options.indices and image.format == "PNG"):
         return _to_array(image.convert("RGBA" if image.has_transparency_data else "RGB"), exif)
     elif image.mode in ("1", "CMYK", "YCbCr", "LAB", "HSV"):
@@ -89,15 +92,11 @@ def _decode_still(image: ImageFile.ImageFile, source: str | bytes, options: Opti
     return pixels
 
 
-def _layout(decoder_arguments: Any) -> str:
-    return str(decoder_arguments if isinstance(decoder_arguments, str) else decoder_arguments[0])
-
-
-def _decode_deep_colour(source: str | bytes, frame: int, layout: str, exif: bool) -> Array:
+def _decode_deep_colour(source: str | bytes, layout: str, exif: bool) -> Array:
     """Pillow keeps only the high byte of 16-bit colour. Told the opposite byte order, it keeps the low."""
 
     def decode_as(layout: str) -> npt.NDArray[np.uint16]:
-        with _open(source, frame) as image:
+        with _open(source) as image:
             image.tile = [
                 tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
                 for tile in image.tile
@@ -107,9 +106,9 @@ def _decode_deep_colour(source: str | bytes, frame: int, layout: str, exif: bool
     if layout == "LA;16B":
         both = decode_as("RGBA")
         return both[..., ::2] << 8 | both[..., 1::2]
-    return decode_as(layout) << 8 | decode_as(layout[:-1] + _OTHER_ORDER[layout[-1]])
+    return decode_as(layout) << 8 | decode_as(layout[:-1] + "L")
 
 
 def _to_array(image: Image.Image, exif: bool) -> Array:
-    pixels = np.asarray(ImageOps.exif_transpose(image) if exif else image)
+    pixels = np.asarray(upright(image) if exif else image)
     return pixels.astype(pixels.dtype.newbyteorder("="))

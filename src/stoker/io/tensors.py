@@ -92,6 +92,8 @@ def _with_channels(pixels: Array, channels: int) -> Array:
     have = pixels.shape[2]
     if channels in (0, have):
         return pixels
+    if have > 4:
+        raise ReadError(f"An image of {have} bands has no grey or RGB form. Leave mode as UNCHANGED.")
     colour = pixels[..., : 3 if have > 2 else 1]
     if channels > 2:
         colour = np.broadcast_to(colour, (*pixels.shape[:2], 3))

@@ -76,7 +76,7 @@ def _open_jpegs(images: Sequence[Encoded]) -> list[_native.Jpeg | None]:
         return [None] * len(images)
     requests = [
         (os.fsencode(source), isinstance(source, str), _CHANNELS[mode or ""], bool(exif))
-        for source, mode, exif, _ in images
+        for source, mode, exif, *_ in images
     ]
     # Above its limit Pillow warns or refuses, so it gets those files.
     max_pixels = int(min(Image.MAX_IMAGE_PIXELS or _MAX_PIXELS, _MAX_PIXELS))
