@@ -1,29 +1,37 @@
 """The data pipeline for PyTorch. Import from here what you took from `torch.utils.data` and torchvision."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-from torch.utils.data import Dataset, IterableDataset, Sampler
+import importlib.util
+from typing import TYPE_CHECKING
 
 from stoker import aliases  # noqa: F401 - for pickles of earlier releases
-from stoker.base.streams import shard
-from stoker.collate.default import default_collate, default_convert
-from stoker.containers import ChainDataset, ConcatDataset, StackDataset, Subset, TensorDataset, random_split
-from stoker.engine.worker_info import get_worker_info
-from stoker.loader import DataLoader
-from stoker.samplers.distributed import DistributedSampler
-from stoker.samplers.standard import (
-    BatchSampler,
-    RandomSampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
 
 if TYPE_CHECKING:
+    from torch.utils.data import Dataset, IterableDataset, Sampler
+
     from stoker import collate, datasets, interop, io, samplers, transforms, tv_tensors
+    from stoker.base.streams import shard
+    from stoker.collate.default import default_collate, default_convert
+    from stoker.containers import (
+        ChainDataset,
+        ConcatDataset,
+        StackDataset,
+        Subset,
+        TensorDataset,
+        random_split,
+    )
+    from stoker.engine.worker_info import get_worker_info
     from stoker.inspection.describe import describe
     from stoker.inspection.show import show
+    from stoker.loader import DataLoader
+    from stoker.samplers import (
+        BatchSampler,
+        DistributedSampler,
+        RandomSampler,
+        SequentialSampler,
+        SubsetRandomSampler,
+        WeightedRandomSampler,
+    )
 
 __version__ = "0.1.0"
 
@@ -59,14 +67,30 @@ __all__ = [
     "tv_tensors",
 ]
 
-# Loaded on first use, so that `import stoker` adds little to `import torch`.
-_SUBMODULES = {"datasets", "io", "transforms", "tv_tensors"}
-_FUNCTIONS = {"describe": "stoker.inspection.describe", "show": "stoker.inspection.show"}
+# Each name is imported on first use, so that `stoker --help` need not wait for torch.
+_NAMES = {
+    "torch.utils.data": "Dataset IterableDataset Sampler",
+    "stoker.base.streams": "shard",
+    "stoker.collate.default": "default_collate default_convert",
+    "stoker.containers": "ChainDataset ConcatDataset StackDataset Subset TensorDataset random_split",
+    "stoker.engine.worker_info": "get_worker_info",
+    "stoker.inspection.describe": "describe",
+    "stoker.inspection.show": "show",
+    "stoker.loader": "DataLoader",
+    "stoker.samplers": "BatchSampler DistributedSampler RandomSampler SequentialSampler SubsetRandomSampler "
+    "WeightedRandomSampler",
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
 
+if not TYPE_CHECKING:  # A type checker would take every misspelt name to exist.
 
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"stoker.{name}")
-    if name in _FUNCTIONS:
-        return getattr(importlib.import_module(_FUNCTIONS[name]), name)
-    raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+    def __getattr__(name):
+        if name in _MODULE_OF:
+            globals()[name] = getattr(importlib.import_module(_MODULE_OF[name]), name)
+            return globals()[name]
+        if name.isidentifier() and importlib.util.find_spec(f"stoker.{name}"):
+            return importlib.import_module(f"stoker.{name}")
+        raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
