@@ -21,6 +21,7 @@ ONE_CALL = {
     "bicubic": [T.RandomVerticalFlip(), T.RandomResizedCrop((9, 50), interpolation="bicubic"), TENSOR],
     "nearest": [T.Resize((31, 17), "nearest"), T.PILToTensor()],
     "two resizes": [T.ScaleJitter((40, 40)), FLIP, T.Resize(19, max_size=30), T.CenterCrop(33), TENSOR],
+    "random sizes": [T.RandomResize(20, 60), T.RandomShortestSize((19, 30), 40), T.CenterCrop(25), TENSOR],
     "padded crop": [T.RandomCrop(32, padding=4), FLIP, TENSOR, NORMALIZE],
     "crop if needed": [T.RandomCrop(70, (1, 2), pad_if_needed=True, padding_mode="reflect"), TENSOR],
     "pads": [T.Pad((3, -2, 0, 5), 77), T.Pad(2, padding_mode="edge"), FIT, T.Pad(1, 9.7), TENSOR],

@@ -143,9 +143,30 @@ def test_only_untouched_transforms_are_adopted_or_stock(monkeypatch):
         assert not any(map(known, [hooked, patched, type("Resize", (library.Resize,), {})(3), abs]))
         monkeypatch.setattr(library.Resize, "forward", lambda self, image: image, raising=False)
         assert not known(library.Resize(3))
-    assert adopt(classic.Lambda(abs)) is None and adopt(v2.AugMix()) is None
+    assert adopt(classic.Lambda(abs)) is None
     pipeline = v2.Compose([abs])
     assert adopt(pipeline).transforms is pipeline.transforms
+
+
+@pytest.mark.parametrize("step", [v2.AugMix(), v2.RandomResize(20, 30), v2.RandomShortestSize((20, 30))])
+def test_torchvisions_objects_that_give_torchs_batches_are_not_adopted(step):
+    assert adopt(step) is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [("RandomResize", 20, 21), ("RandomShortestSize", 45), ("RandomShortestSize", [45], 50, "bicubic")],
+)
+def test_random_sizes_give_torchvisions_values(call):
+    name, *arguments = call
+    ours, theirs = getattr(T, name)(*arguments), getattr(v2, name)(*arguments)
+    assert_alike(ours(pillow()), theirs(pillow()))
+    assert_alike(ours(tensor()), theirs(tensor()), within=1)
+
+
+def test_random_resize_takes_images_of_two_sizes():
+    pair = pillow(), pillow(height=50, width=30)
+    assert_alike(T.RandomResize(20, 21)(pair), v2.RandomResize(20, 21)(pair))
 
 
 def test_compose_runs_any_callable_and_sees_changes_to_its_list():

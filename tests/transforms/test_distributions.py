@@ -85,6 +85,8 @@ DRAWS = [
     ("GaussianBlur", (3,), lambda p: [p], lambda p: p["sigma"][:1]),
     ("RandomErasing", (1, (0.1, 0.5)), lambda p: list(p.window), lambda p: [p[key] for key in "ijhw"]),
     ("ScaleJitter", ((90, 40),), list, lambda p: p["size"]),
+    ("RandomResize", (20, 24), lambda p: [p], lambda p: p["size"]),
+    ("RandomShortestSize", ((20, 31, 45), 50), list, lambda p: p["size"]),
     ("RandomZoomOut", (0, (1, 3), 1), list, lambda p: p["padding"]),
     ("MixUp", {"alpha": 0.3}, lambda p: [p.share], lambda p: [p["lam"]]),
     (

@@ -90,6 +90,8 @@ STEPS = [
     T.RandomPerspective(0.3, 1),
     T.RandomZoomOut(p=1),
     T.ScaleJitter((80, 80), (0.7, 1.5)),
+    T.RandomResize(40, 70),
+    T.RandomShortestSize((40, 55, 70), 90),
 ]
 
 

@@ -7,12 +7,14 @@ from typing import Any
 from stoker.compat.torchvision_transforms import arguments_of, is_untouched, policies_of
 from stoker.transforms import augment, color, containers, conversion, geometry, noise, warps
 
+# A Lambda is the user's code, whoever wraps it. Programs that use torchvision's objects of the other classes
+# get torch's very batches, which a stand-in's draws would change.
+_LEFT_ALONE = {"Lambda", "AugMix", "RandomResize", "RandomShortestSize"}
 _COUNTERPARTS: dict[str, Any] = {
     name: value
     for module in (augment, color, containers, conversion, geometry, noise, warps)
     for name, value in vars(module).items()
-    if getattr(value, "__module__", None) == module.__name__
-    and value is not containers.Lambda  # That is the user's code, whoever wraps it.
+    if getattr(value, "__module__", None) == module.__name__ and name not in _LEFT_ALONE
 } | {"Compose": containers.Chain}
 
 

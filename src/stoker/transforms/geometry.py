@@ -138,8 +138,66 @@ class ScaleJitter(Resizing):
     def draw(self, rng: Rng, size: Size) -> Size:
         height, width = size
         fitting = min(self.target_size[1] / height, self.target_size[0] / width)
-        factor = fitting * rng.uniform(*self.scale_range)
-        return max(int(height * factor), 1), max(int(width * factor), 1)
+        return _scaled(size, fitting * rng.uniform(*self.scale_range))
+
+
+class RandomResize(Resizing):
+    """Resize so that the shorter side is a random number from `min_size` up to, but below, `max_size`."""
+
+    random = True
+    _shown = ("min_size", "max_size", "interpolation", "antialias")
+
+    def __init__(
+        self,
+        min_size: int,
+        max_size: int,
+        interpolation: Interpolation = InterpolationMode.BILINEAR,
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        if not 0 < min_size < max_size:
+            raise ValueError(f"min_size must be positive and below max_size, not {min_size} and {max_size}.")
+        self.min_size = min_size
+        self.max_size = max_size
+
+    def draw(self, rng: Rng, size: Size) -> Size:
+        return resized_size(size, self._shorter_side(rng))
+
+    def make_params(self, flat_inputs: list[Any]) -> Any:
+        return self._shorter_side(fresh_rng())  # Each leaf may have a size of its own.
+
+    def _shorter_side(self, rng: Rng) -> int:
+        return int(self.min_size + rng.below(self.max_size - self.min_size))
+
+
+class RandomShortestSize(Resizing):
+    """Resize so that the shorter side is one of `min_size`, or less if the longer would pass `max_size`."""
+
+    random = True
+    _shown = ("min_size", "max_size", "interpolation", "antialias")
+
+    def __init__(
+        self,
+        min_size: int | Sequence[int],
+        max_size: int | None = None,
+        interpolation: Interpolation = InterpolationMode.BILINEAR,
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        self.min_size = [min_size] if isinstance(min_size, int | np.integer) else list(min_size)
+        self.max_size = max_size
+        if min(self.min_size, default=0) <= 0:
+            raise ValueError(f"min_size is one or more positive numbers, not {min_size}.")
+
+    def draw(self, rng: Rng, size: Size) -> Size:
+        factor = self.min_size[rng.below(len(self.min_size))] / min(size)
+        if self.max_size is not None:
+            factor = min(factor, self.max_size / max(size))
+        return _scaled(size, factor)
+
+
+def _scaled(size: Size, factor: float) -> Size:
+    return max(int(size[0] * factor), 1), max(int(size[1] * factor), 1)
 
 
 class RandomResizedCrop(Resizing):

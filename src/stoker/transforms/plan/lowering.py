@@ -117,6 +117,8 @@ _FLIPS: dict[type, Lowering] = {
 _FRAMES: dict[type, Lowering] = {
     geometry.Resize: _resize,
     geometry.ScaleJitter: _resize,
+    geometry.RandomResize: _resize,
+    geometry.RandomShortestSize: _resize,
     geometry.RandomResizedCrop: _resized_crop,
     geometry.CenterCrop: lambda program, _, window: program.crop(*window),
     geometry.RandomCrop: _random_crop,
@@ -149,7 +151,11 @@ _LOWERINGS: dict[type, Lowering] = {
     conversion.ToImage: _to_tensor,
     conversion.PILToTensor: _to_tensor,
 }
-_DRAWN_ONE_BY_ONE = {geometry.ScaleJitter, geometry.RandomResizedCrop, color.ColorJitter, *_WARPS}
+_DRAWN_ONE_BY_ONE = {
+    *(geometry.ScaleJitter, geometry.RandomResize, geometry.RandomShortestSize, geometry.RandomResizedCrop),
+    color.ColorJitter,
+    *_WARPS,
+}
 
 
 def has_lowering(step: Any) -> bool:
