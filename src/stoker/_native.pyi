@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 DECODES_JPEG: bool
 INSTRUCTION_SIZE: int
+MAX_BLUR_RADIUS: float
 
 @final
 class Jpeg:
@@ -17,6 +18,8 @@ class Jpeg:
     def shape(self) -> tuple[int, int, int]: ...
     @property
     def read_seconds(self) -> float: ...
+    def is_complete(self) -> bool:
+        """Whether the file is one whole scan, on which decoding can warn but not fail."""
 
 @final
 class Lent:
@@ -55,8 +58,9 @@ def render(
     programs: npt.NDArray[np.float64],
     output: Output,
     out: npt.NDArray[Any],
+    tables: bytes = b"",
 ) -> tuple[list[int], list[float], list[float]]:
-    """Run `programs[i]` on `images[i]`, into `out[i]`.
+    """Run `programs[i]` on `images[i]`, into `out[i]`. `tables` holds 768 bytes for each look-up.
 
     Returns the places of the JPEGs left to Pillow, and each image's seconds of decoding and of the rest.
     """
@@ -69,6 +73,14 @@ def render_rows(
     out: npt.NDArray[Any],
 ) -> None:
     """Run `programs[i]` on `array[indices[i]]`, into `out[i]`."""
+
+def normalize(
+    values: npt.NDArray[np.float32],
+    mean: Sequence[float],
+    deviation: Sequence[float],
+    out: npt.NDArray[np.float32],
+) -> None:
+    """Both arrays are (images, channels, pixels) or, if interleaved, (images, 1, pixels * channels)."""
 
 def available_kernels() -> list[str]:
     """The sets of kernels that this processor runs, fastest first."""

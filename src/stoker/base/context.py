@@ -5,7 +5,9 @@ loader the defaults apply: torch's allocator, torch's global generator and a tim
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -23,13 +25,15 @@ def allocate_plainly(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
 
 
 class TaskContext:
-    __slots__ = ("allocate", "defer_scaling", "fuse", "generator", "indices", "timer")
+    __slots__ = ("allocate", "defer_scaling", "deferral", "fuse", "generator", "indices", "timer")
 
     def __init__(self, allocate: Allocate = allocate_plainly, fuse: bool = True) -> None:
         #: Makes an uninitialised batch tensor where it is cheapest to hand over.
         self.allocate = allocate
         #: Whether a fused batch may leave its images `Unscaled`, for the device to finish.
         self.defer_scaling = False
+        #: The `Deferral` of a task whose images are rendered only when their pixels are needed.
+        self.deferral: Any = None
         #: False under `DataLoader(fuse=False)`.
         self.fuse = fuse
         #: Stands in for torch's global generator, which threads cannot share repeatably.
@@ -45,6 +49,18 @@ class _Current(threading.local):
 
 
 current = _Current()
+
+
+@contextmanager
+def plain_path() -> Iterator[None]:
+    """Run a block as under `fuse=False`."""
+    context = current.context
+    before = context.fuse, context.deferral
+    context.fuse, context.deferral = False, None
+    try:
+        yield
+    finally:
+        context.fuse, context.deferral = before
 
 
 def draw_keys(count: int) -> npt.NDArray[np.int64]:

@@ -2,30 +2,89 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class DeferralEnd(NamedTuple):
+    """A call that asked for the pixels of a deferred image."""
+
+    call: str
+    #: The file and the line in the user's code, or "".
+    place: str
+    #: Whether the image stays an image, so that Pillow does this step and perhaps the later ones.
+    stays_image: bool
+    #: Whether no step had made the image smaller than its file.
+    whole_file: bool
+
+    def __str__(self) -> str:
+        return f"{self.call} at {self.place}" if self.place else self.call
 
 
 @dataclass(slots=True)
 class Usage:
+    #: The image files that the core decoded, and by their format those that Pillow did.
+    native_images: int = 0
+    pillow_images: Counter[str] = field(default_factory=Counter)
+    deferral_ends: Counter[DeferralEnd] = field(default_factory=Counter)
+    #: Functions that are left to their library, because the core's result differed from theirs.
+    mismatches: set[str] = field(default_factory=set)
     #: Fast paths that raised where the plain path succeeded, by their error.
     failures: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Usage") -> None:
-        self.failures += other.failures
+        self.native_images += other.native_images
+        self.pillow_images.update(other.pillow_images)
+        self.deferral_ends.update(other.deferral_ends)
+        self.mismatches |= other.mismatches
+        self.failures.update(other.failures)
 
     def note_failure(self, what: str, error: BaseException) -> None:
         self.failures[f"{what} raised {type(error).__name__}: {error}"] += 1
+
+    @property
+    def images(self) -> int:
+        return self.native_images + self.pillow_images.total()
+
+    @property
+    def native_share(self) -> float:
+        """The share of the image files that the core decoded, from 0 to 1."""
+        return self.native_images / max(self.images, 1)
 
     def warnings(self) -> list[str]:
         return [_FAILED] if self.failures else []
 
     def advice(self) -> str | None:
         """The one edit that would gain most, if one is known."""
-        return "Report the fast path that failed." if self.failures else None
+        if self.failures:
+            return "Report the fast path that failed."
+        if self.images and self.native_share < 0.5:
+            ((kind, _),) = self.pillow_images.most_common(1)
+            return f"Pillow decodes most files ({kind}). Save them as ordinary JPEG, or cache the pixels."
+        common = [end for end, count in self.deferral_ends.most_common() if 4 * count >= self.images]
+        if end := next((end for end in common if end.whole_file), None):
+            return f"{end} needs each image at full size. Crop or resize the PIL image before that call."
+        if end := next((end for end in common if end.stays_image), None):
+            return f"{end} runs in Pillow, which also slows the steps after it. Move it last, or replace it."
+        return None
 
     def rows(self) -> list[tuple[str, str]]:
-        return [
+        rows = []
+        if self.images:
+            others = "".join(
+                f", {count:,} {kind} by Pillow" for kind, count in self.pillow_images.most_common(3)
+            )
+            rows.append(("Decoded natively", f"{self.native_share:.0%} of {self.images:,} images{others}"))
+        ends: Counter[str] = Counter()
+        for end, count in self.deferral_ends.items():
+            ends[str(end)] += count
+        rows += [("Deferral ended by", f"{end}, {count:,} times") for end, count in ends.most_common(3)]
+        rows += [
+            ("Left to its library", f"{name}: the core's result differs") for name in sorted(self.mismatches)
+        ]
+        rows += [
             ("Fast path failed", f"{count:,} times: {why}") for why, count in self.failures.most_common(3)
         ]
+        return rows
 
 
 _FAILED = (
