@@ -10,6 +10,7 @@ from time import perf_counter
 from benchmarks import arrays, bookkeeping, data, gpu, importing, photos, report, scale
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
+from benchmarks.user_code.timing import USER_CODE
 
 CORE: dict[str, Benchmark] = {
     benchmark.__name__: benchmark
@@ -20,19 +21,19 @@ CORE: dict[str, Benchmark] = {
         *(importing.imports, gpu.resnet),
     )
 }
-BENCHMARKS = CORE | PEERS
-GROUPS = {"core": list(CORE), "peers": list(PEERS)}
+BENCHMARKS = CORE | USER_CODE | PEERS
+GROUPS = {"core": list(CORE), "user_code": list(USER_CODE), "peers": list(PEERS)}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"{name:12}{benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
+        epilog="\n".join(f"{name:20}{benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "names", nargs="*", help="benchmarks from the list below, core or peers (default: all)"
+        "names", nargs="*", help=f"benchmarks from the list below, or {', '.join(GROUPS)} (default: all)"
     )
     parser.add_argument(
         "--quick", action="store_true", help="tiny sizes, to see that it works; saves nothing"

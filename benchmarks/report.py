@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 FORMAT_VERSION = 1
 FIGURES = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
 PACKAGES = (
-    "torch torchvision pillow numpy webdataset "
+    "torch torchvision pillow numpy webdataset timm datasets transformers albumentations "
     "nvidia-dali-cuda130 grain opencv-python-headless mlx-data spdl ffcv"
 )
 
@@ -93,13 +93,17 @@ def draw_chart(rows: list[Row], machine: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     photos = [row for row in rows if row.headline and row.workload.startswith(("Photos", "ResNet"))]
+    user_code = [row for row in rows if row.headline and row.workload.startswith("User code")]
     panels = {
         "Photos: times as fast as torch": [(row.workload.removeprefix("Photos, "), row) for row in photos],
+        "User code: times as fast as torch": [
+            (row.workload.removeprefix("User code, "), row) for row in user_code
+        ],
         "Photos, training: times as fast as other loaders": [
             (row.peer, row) for row in rows if row.workload.startswith("Photos, against")
         ],
         "Data in memory: times as fast as torch": [
-            (row.workload, row) for row in rows if row.headline and row not in photos
+            (row.workload, row) for row in rows if row.headline and row not in photos + user_code
         ],
     }
     panels = {title: bars for title, bars in panels.items() if bars}
