@@ -13,7 +13,8 @@ from stoker.base.streams import StreamInfo, reading
 
 
 def pack(path, members, format=tarfile.USTAR_FORMAT):
-    with tarfile.open(path, "w:gz" if str(path).endswith("gz") else "w", format=format) as tar:
+    compression = next((kind for kind in ("gz", "bz2", "xz") if str(path).endswith(kind)), "")
+    with tarfile.open(path, f"w:{compression}", format=format) as tar:
         for name, data in members:
             member = tarfile.TarInfo(name)
             member.size = len(data)

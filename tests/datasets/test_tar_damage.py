@@ -34,6 +34,10 @@ def test_a_shard_cut_anywhere_is_named_and_the_others_are_read(tmp_path):
         (".tar", lambda data: b"<html>" * 200, "does not start as a .tar"),
         (".tar.gz", lambda data: data[:-20], "ended before"),
         (".tar.gz", lambda data: data[:-8] + bytes(4) + data[-4:], "CRC"),
+        (".tar.xz", lambda data: data[:-20], "ended before"),
+        (".tar.xz", lambda data: data[:60] + b"!!" + data[62:], "Corrupt"),
+        (".tar.bz2", lambda data: data[:60] + b"!!" + data[62:], "Invalid data"),
+        (".tar", lambda data: b"\x28\xb5\x2f\xfd" + data, "zstd file"),
     ],
 )
 def test_a_corrupt_shard_raises_by_default(tmp_path, suffix, spoil, message):

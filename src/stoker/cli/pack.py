@@ -9,7 +9,8 @@ from typing import Any
 from stoker.cli.examine import Damaged, damage_listing, examine
 from stoker.cli.folders import Folder, read_splits
 from stoker.cli.outcome import Outcome, UsageError, listing, megabytes
-from stoker.datasets.shards.urls import SHARD_SUFFIXES, is_local
+from stoker.datasets.shards.compression import SHARD_SUFFIXES
+from stoker.datasets.shards.urls import is_local
 from stoker.datasets.shards.writer import write_shards
 from stoker.inspection.text import counted
 from stoker.io.images import Encoded

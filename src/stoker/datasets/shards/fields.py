@@ -60,6 +60,8 @@ def suffix_for(value: Any) -> str:
         return suffix if suffix in IMAGE_SUFFIXES else "img"
     if isinstance(value, os.PathLike):
         suffix = Path(value).suffix[1:].lower()
+        if suffix == "gz":  # Such as "nii.gz".
+            return f"{suffix_for(Path(value).with_suffix(''))}.gz"
         return "jpg" if suffix in JPEG_SUFFIXES else suffix or "bin"
     if isinstance(value, Image.Image):
         return "png" if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "tiff"
@@ -79,8 +81,17 @@ def _holds_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def is_known(name: str, value: Any) -> bool:
-    """Whether the key of a dict is a suffix that suits its value. An "id" may be text, an "image" floats."""
+def suffix_for_key(name: str, value: Any) -> str:
+    """The suffix for an item of a dict: its key, with a format after it unless the key names one."""
+    if isinstance(value, os.PathLike):
+        own = f".{Path(value).name.lower()}"
+        if not Path(value).suffix or own.endswith((f".{format_of(name)}", f".{format_of(name)}.gz")):
+            return f"{name}.gz" if own.endswith(".gz") and not name.endswith(".gz") else name
+    return name if isinstance(value, bytes) or _suits(name, value) else f"{name}.{suffix_for(value)}"
+
+
+def _suits(name: str, value: Any) -> bool:
+    """An "id" may be text, and an "image" floats."""
     kind = format_of(name)
     if kind in _INTEGERS:
         return isinstance(value, Integral) or (kind == "cls" and hasattr(value, "__index__"))
@@ -96,7 +107,9 @@ def encode(value: Any, suffix: str) -> bytes:
     if isinstance(value, Encoded):
         value = value.source if isinstance(value.source, bytes) else Path(value.source)
     if isinstance(value, os.PathLike):
-        return Path(value).read_bytes()
+        data = Path(value).read_bytes()
+        is_plain = suffix.endswith(".gz") and not data.startswith(b"\x1f\x8b")
+        return gzip.compress(data, mtime=0) if is_plain else data
     if isinstance(value, bytes):
         return value
     if suffix.endswith(".gz"):

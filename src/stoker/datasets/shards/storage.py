@@ -1,6 +1,5 @@
 """The bytes of a shard, wherever it lies, over connections that may drop."""
 
-import gzip
 import http.client
 import io
 import time
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 from stoker.base.extras import require
+from stoker.datasets.shards.compression import uncompressed
 from stoker.datasets.shards.urls import is_http, is_local
 
 HTTP_OPTIONS = ("headers", "timeout")
@@ -36,12 +36,8 @@ class Storage:
             raw, size = _HttpFile(url, self), _SMALL_READ
         else:
             raw, size = _FsspecFile(url, self), _SMALL_READ if sparse else _LARGE_READ
-        with io.BufferedReader(raw, size) as file:
-            if file.peek(1).startswith(b"\x1f"):
-                with gzip.GzipFile(fileobj=file) as unpacked:
-                    yield cast(IO[bytes], unpacked)
-            else:
-                yield file
+        with io.BufferedReader(raw, size) as file, uncompressed(file) as tar:
+            yield tar
 
 
 class _RetriedFile(io.RawIOBase):

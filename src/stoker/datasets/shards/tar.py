@@ -3,18 +3,21 @@
 The standard library's reader is several times slower, and takes a cut or a bad header for the end.
 """
 
+import itertools
 import math
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
+
+from stoker.datasets.shards import sparse
+from stoker.datasets.shards.sparse import BLOCK
 
 MAX_SAMPLE_BYTES = 2**31
 _MAX_NAME_BYTES = 2**20
-_BLOCK = 512
-_END_MARK = bytes(_BLOCK)
-_FILES, _LINKS, _SPARSE = b"0\x007", b"12", ord("S")
+_END_MARK = bytes(BLOCK)
+_FILES, _LINKS, _SPARSE = b"0\x007S", b"12", ord("S")
 _PAX, _PAX_GLOBAL, _LONG_NAME, _LONG_LINK = _EXTENSIONS = b"xgLK"
 _METADATA = re.compile(r"(\./)?__[^/]*(__|MACOSX)($|/)")
 
@@ -35,23 +38,44 @@ class RawSample:
     is_last: bool = False
 
 
-def split_name(name: str) -> tuple[str, str] | None:
-    """A member's key and suffix. None for what is no sample's: no suffix, hidden, or metadata."""
+class _Member(NamedTuple):
+    name: str
+    is_link: bool
+    #: How many bytes are stored.
+    size: int
+    holes: sparse.SparseMap | None
+    start: int
+    end: int
+
+
+def split_name(name: str, dotted_keys: bool = False) -> tuple[str, str] | None:
+    """A member's key and suffix. None for what is no sample's: no suffix, hidden, or metadata.
+
+    The key ends at the first dot of the file's name, or with `dotted_keys` at the last, but for ".gz".
+    """
     base = name.rfind("/") + 1
     dot = name.find(".", base)
+    if dotted_keys and dot > base:
+        dot = max(dot, name.removesuffix(".gz").rfind("."))
     return None if dot <= base or _METADATA.match(name) else (name[:dot], name[dot + 1 :].lower())
 
 
-def read_sample(file: IO[bytes], start: int, end: int, wanted: Callable[[str], bool]) -> RawSample:
+def read_sample(
+    file: IO[bytes], start: int, end: int, wanted: Callable[[str], bool], dotted_keys: bool = False
+) -> RawSample:
     """Read a sample again, and nothing around it."""
-    found = list(read_samples(file, start, lambda _, suffix: wanted(suffix), end))
+    found = list(read_samples(file, start, lambda _, suffix: wanted(suffix), end, dotted_keys))
     if [(sample.start, sample.end) for sample in found] != [(start, end)]:
         raise DamagedShard(f"it has changed, and no longer has a sample at byte {start}")
     return found[0]
 
 
 def read_samples(
-    file: IO[bytes], start: int, wanted: Callable[[int, str], bool], stop: float = math.inf
+    file: IO[bytes],
+    start: int,
+    wanted: Callable[[int, str], bool],
+    stop: float = math.inf,
+    dotted_keys: bool = False,
 ) -> Iterator[RawSample]:
     """Yield the samples from byte `start` to byte `stop`, or to the end mark.
 
@@ -59,26 +83,25 @@ def read_samples(
     that is not wanted is listed, but left empty.
     """
     file.seek(start)
-    sample, count = None, -1
-    for name, kind, size, begin, end in _members(file, start, stop):
-        if (parts := split_name(name)) is None:
+    sample, count, filled = None, -1, 0
+    for member in _members(file, start, stop):
+        name, is_link, _, holes, begin, end = member
+        if (parts := split_name(name, dotted_keys)) is None:
             continue
         key, suffix = parts
         if sample is None or key != sample.key:
             if sample is not None:
                 yield sample
-            sample, count = RawSample(key, begin, end, {}), count + 1
-        sample.end = end
-        if kind not in _FILES:
-            sample.fault = f"{name} is a link or a sparse file (pack with tar -h --hard-dereference)"
+            sample, count, filled = RawSample(key, begin, end, {}), count + 1, 0
+        sample.end, filled = end, filled + (holes.size if holes else 0)
+        if is_link:
+            sample.fault = f"{name} is a link (pack with tar -h --hard-dereference)"
         elif suffix in sample.fields:
             sample.fault = f"{name} is in the shard twice"
-        elif end - sample.start > MAX_SAMPLE_BYTES:
+        elif end - sample.start + filled > MAX_SAMPLE_BYTES:
             sample.fault = f"it is over the limit of {MAX_SAMPLE_BYTES >> 30} GiB"
         elif wanted(count, suffix):
-            sample.fields[suffix] = data = file.read(size)
-            if len(data) < size:
-                raise DamagedShard(f"it is cut short inside {name}")
+            sample.fields[suffix] = _content(file, member)
         else:
             sample.fields[suffix] = b""
     if sample is not None:
@@ -86,41 +109,52 @@ def read_samples(
         yield sample
 
 
-def _members(file: IO[bytes], offset: int, stop: float) -> Iterator[tuple[str, int, int, int, int]]:
-    """Yield the name, kind, size, start and end of each member, with `file` at its data."""
+def _content(file: IO[bytes], member: _Member) -> bytes:
+    data = file.read(member.size)
+    if len(data) < member.size:
+        raise DamagedShard(f"it is cut short inside {member.name}")
+    try:
+        return data if member.holes is None else member.holes.expand(data)
+    except ValueError as error:
+        raise DamagedShard(f"the map of the sparse file {member.name} is corrupt: {error}") from None
+
+
+def _members(file: IO[bytes], offset: int, stop: float) -> Iterator[_Member]:
+    """Yield each file and link, with `file` at its data."""
     begin = offset
-    extended: dict[bytes, bytes] = {}
-    while (header := file.read(_BLOCK)) != _END_MARK:
+    records: list[tuple[bytes, bytes]] = []
+    while (header := file.read(BLOCK)) != _END_MARK:
         size = _checked_size(header, offset)
         kind = header[156]
         if kind in _EXTENSIONS:
             if size > _MAX_NAME_BYTES:
                 raise DamagedShard(f"the extended header at byte {offset} is over the limit of 1 MiB")
-            data = file.read(size + -size % _BLOCK)
+            data = file.read(size + -size % BLOCK)
             if len(data) < size:
                 raise DamagedShard(f"it is cut short in the header at byte {offset}")
             if kind == _LONG_NAME:
-                extended[b"path"] = data.partition(b"\0")[0]
+                records.append((b"path", data.partition(b"\0")[0]))
             elif kind == _PAX:
-                extended.update(_pax_records(data[:size], offset))
-            offset += _BLOCK + len(data)
+                records += _pax_records(data[:size], offset)
+            offset += BLOCK + len(data)
             continue
         name = header[:100].partition(b"\0")[0]
         if header[345] and header[257:263] == b"ustar\0":
             name = header[345:500].partition(b"\0")[0] + b"/" + name
-        if extended:
-            if b"GNU.sparse.name" in extended:
-                kind, extended[b"path"] = _SPARSE, extended[b"GNU.sparse.name"]
-            name, size = extended.get(b"path", name), int(extended.get(b"size", size))
-            extended = {}
-        offset += _BLOCK + size + -size % _BLOCK
-        if kind in _FILES or kind in _LINKS or kind == _SPARSE:
-            yield name.decode(errors="surrogateescape"), kind, size, begin, offset
+        holes = None
+        if records or kind == _SPARSE:
+            holes, blocks = _holes(file, header, records, offset)
+            extended, records = dict(records), []
+            name = extended.get(b"GNU.sparse.name") or extended.get(b"path", name)
+            size, offset = int(extended.get(b"size", size)), offset + blocks * BLOCK
+        offset += BLOCK + size + -size % BLOCK
+        if kind in _FILES or kind in _LINKS:
+            yield _Member(name.decode(errors="surrogateescape"), kind in _LINKS, size, holes, begin, offset)
         if offset >= stop:
             return
         begin = offset
         file.seek(offset)
-    # Reading to the very end tells the end mark from a hole of zeros, and has gzip check its sum.
+    # Reading to the very end tells the end mark from a hole of zeros, and has a decompressor check its sum.
     while rest := file.read(1 << 16):
         if rest.strip(b"\0"):
             raise DamagedShard(
@@ -128,21 +162,33 @@ def _members(file: IO[bytes], offset: int, stop: float) -> Iterator[tuple[str, i
             )
 
 
+def _holes(
+    file: IO[bytes], header: bytes, records: list[tuple[bytes, bytes]], offset: int
+) -> tuple[sparse.SparseMap | None, int]:
+    """A member's map, if it is sparse, and how many blocks of that lie between its header and its data."""
+    try:
+        if header[156] != _SPARSE:
+            return sparse.from_pax(records), 0
+        blocks = itertools.islice(iter(lambda: file.read(BLOCK), b""), _MAX_NAME_BYTES // BLOCK)
+        return sparse.from_gnu_header(header, blocks)
+    except ValueError as error:
+        raise DamagedShard(f"the map of the sparse file at byte {offset} is corrupt: {error}") from None
+
+
 def _checked_size(header: bytes, offset: int) -> int:
-    if len(header) < _BLOCK:
-        where = f"before byte {offset + _BLOCK}" if offset or header else "to nothing"
+    if len(header) < BLOCK:
+        where = f"before byte {offset + BLOCK}" if offset or header else "to nothing"
         raise DamagedShard(f"it is cut short {where}, with no end mark")
     try:
-        stated, digits = header[148:156], header[124:136]
+        stated, size = header[148:156], sparse.number(header[124:136])
         # The low half of Adler-32 is one more than the sum of the bytes, and far quicker than `sum`.
         total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(stated) + 8 * ord(" ")
-        size = int.from_bytes(digits[1:]) if digits[0] == 0x80 else int(digits.strip(b"\0 ") or b"0", 8)
         if (int(stated.strip(b"\0 "), 8) - total) % 65521 == 0 and 0 <= size < 2**62:
             return size
     except ValueError:
         pass
     raise DamagedShard(
-        f"the header at byte {offset} is corrupt" if offset else "it does not start as a .tar or .tar.gz does"
+        f"the header at byte {offset} is corrupt" if offset else "it does not start as a .tar file does"
     )
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from braceexpand import braceexpand
 
 from stoker.base.extras import require
+from stoker.datasets.shards.compression import SHARD_SUFFIXES
 
 MAX_SHARDS = 1_000_000
-SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 
 Location = str | os.PathLike[str]
@@ -49,6 +49,8 @@ def list_shards(patterns: Location | Iterable[Location], options: Mapping[str, A
 
 
 def _expand_braces(pattern: str) -> list[str]:
+    if os.path.exists(pattern):  # Then the braces are part of the name.
+        return [pattern]
     # braceexpand lists each range whole before it gives a first name, so a vast one is refused unread.
     vast = any(abs(int(last) - int(first)) >= MAX_SHARDS for first, last in _RANGE.findall(pattern))
     try:
@@ -69,7 +71,9 @@ def _matches(name: str, options: Mapping[str, Any]) -> list[str]:
             files = glob.glob(os.path.join(glob.escape(name), "*"))
             found = [file for file in files if file.lower().endswith(SHARD_SUFFIXES)]
         elif "*" in name:
-            found = glob.glob(name, recursive=True)
+            # Brackets may be part of a folder's name.
+            literal = "*".join(map(glob.escape, name.split("*")))
+            found = glob.glob(literal, recursive=True) or glob.glob(name, recursive=True)
         else:
             return [name]
     elif "*" in name and not is_http(name):

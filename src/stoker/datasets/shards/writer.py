@@ -1,7 +1,6 @@
 """Any dataset, written as tar shards."""
 
 import glob
-import gzip
 import io
 import itertools
 import os
@@ -9,7 +8,6 @@ import re
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,10 @@ import numpy as np
 import torch.utils.data
 
 from stoker.base.progress import progress_bar
-from stoker.datasets.shards.fields import encode, is_known, suffix_for
+from stoker.datasets.shards.compression import SHARD_SUFFIXES, compressing
+from stoker.datasets.shards.fields import encode, suffix_for, suffix_for_key
 from stoker.datasets.shards.tar import MAX_SAMPLE_BYTES, split_name
-from stoker.datasets.shards.urls import SHARD_SUFFIXES, Location, is_local
+from stoker.datasets.shards.urls import Location, is_local
 from stoker.fastpaths.layouts import NO_TARGET, Pictures
 from stoker.fastpaths.recognise import layout_of
 from stoker.io.images import Decoded, Encoded
@@ -47,7 +46,7 @@ def write_shards(
     The files of an image dataset without transforms are copied as they are, never encoded again.
 
     Args:
-        destination: A folder, or a pattern such as "shards/train-%06d.tar" (or ".tar.gz").
+        destination: A folder, or a pattern such as "shards/train-%06d.tar" (or ".tar.gz", ".bz2", ".xz").
         fields: The suffix for each item of a tuple sample, such as ("jpg", "cls"). By default each value gets
             a format that holds it without loss. The keys of a dict sample are its suffixes.
         max_samples: The most samples in a shard.
@@ -81,7 +80,7 @@ def write_shards(
             _assigned(encoded, max_samples, max_bytes), lambda pair: pair[0]
         ):
             names.append(f"{prefix}{number % shard}{suffix}")
-            _write(Path(scratch, f"{shard}.part"), (files for _, files in group), suffix.endswith("gz"))
+            _write(Path(scratch, f"{shard}.part"), (files for _, files in group), suffix)
         if not names:
             raise ValueError("The dataset has no samples to write.")
         # The old set goes first: if we are stopped here, shards are missing, but old and new never mix.
@@ -162,13 +161,7 @@ def _suffixed(sample: Any, index: int, fields: Sequence[str] | None) -> list[tup
         if fields is not None:
             raise ValueError(f"fields= names the items of tuples, but sample {index} has keys of its own.")
         named = [(str(key).lower(), value) for key, value in sample.items() if not str(key).startswith("__")]
-        return [
-            (
-                name if isinstance(value, bytes) or is_known(name, value) else f"{name}.{suffix_for(value)}",
-                value,
-            )
-            for name, value in named
-        ]
+        return [(suffix_for_key(name, value), value) for name, value in named]
     values = sample if isinstance(sample, tuple | list) and not isinstance(sample, Encoded) else [sample]
     if fields is None:
         fields = [suffix_for(value) for value in values]
@@ -189,11 +182,9 @@ def _assigned(samples: Iterable[Files], max_samples: int, max_bytes: int) -> Ite
         yield shard, files
 
 
-def _write(path: Path, samples: Iterable[Files], compress: bool) -> None:
+def _write(path: Path, samples: Iterable[Files], suffix: str) -> None:
     with path.open("wb") as file:
-        # With no name and no time in it, the same samples give the same bytes.
-        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if compress else nullcontext(file)
-        with packed as target, tarfile.open(fileobj=target, mode="w") as tar:
+        with compressing(file, suffix) as target, tarfile.open(fileobj=target, mode="w") as tar:
             for files in samples:
                 for name, data in files.items():
                     member = tarfile.TarInfo(name)
