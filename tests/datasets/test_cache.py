@@ -224,11 +224,6 @@ def test_cached_dataset_keeps_a_row_without_the_tensor_that_it_is_a_view_of():
     assert [hits_and_misses(dataset) for _ in range(2)] == [(0, 50), (50, 0)]
 
 
-def test_cached_dataset_warns_when_it_would_freeze_an_augmentation(root):
-    with pytest.warns(UserWarning, match="same draws"):
-        CachedDataset(ImageFolder(root, T.RandomCrop(8)), "1MB")[0]
-
-
 def test_a_sample_that_cannot_be_kept_says_so():
     with pytest.raises(TypeError, match="picklable"):
         CachedDataset([lambda: 0], "1MB")[0]

@@ -77,10 +77,10 @@ class Cache:
     def value(self, key: bytes, read: Callable[[], Any]) -> Any:
         """A fresh copy of what `read` gave for this key."""
         if (record := self._look_up(key)) is not None:
-            return pickle.loads(record.data)  # Written by `_dump` below, in memory that is no file.
+            return pickle.loads(record.data)  # Written by `dump` below, in memory that is no file.
         value = read()
         if self._refusals < _PATIENCE:
-            self._keep(key, [_dump(value)])
+            self._keep(key, [dump(value)])
         return value
 
     def _keep(self, key: bytes, pieces: list[bytes | memoryview]) -> None:
@@ -109,7 +109,7 @@ class _Pickler(pickle.Pickler):
         return alone.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
-def _dump(value: Any) -> memoryview:
+def dump(value: Any) -> memoryview:
     file = io.BytesIO()
     try:
         _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)

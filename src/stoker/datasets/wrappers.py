@@ -8,18 +8,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from stoker.base.context import current
+from stoker.base.draws import watch_draws
 from stoker.base.fusion import Fusion
+from stoker.base.generators import GLOBAL_GENERATORS
 from stoker.containers import length
 from stoker.datasets.base import TransformingDataset
-from stoker.datasets.cache import Budget, make_cache
+from stoker.datasets.cache import Budget, dump, make_cache
 from stoker.fastpaths.layouts import Columns, Layout, Pictures, Step, Steps, fusion_of, is_ours, unfused
 from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
 from stoker.io.images import Rows
 from stoker.transforms import Compose
+
+# Several, since some datasets augment only some of their samples.
+_WATCHED_READS = 16
 
 
 class TransformedDataset(TransformingDataset):
@@ -102,7 +106,7 @@ class CachedDataset(TransformedDataset):
     What `dataset` returns is kept as it is, so random transforms belong here: these run on every reading.
     """
 
-    _checked = False
+    _watched_reads = 0
 
     def __init__(
         self,
@@ -124,6 +128,7 @@ class CachedDataset(TransformedDataset):
     def dataset(self, dataset: Dataset[Any]) -> None:
         self._dataset = dataset
         self._dataset_key = os.urandom(8)  # What an earlier dataset left in the cache no longer counts.
+        self._watched_reads = 0
 
     def _reads_pictures(self, steps: Steps) -> bool:
         return True
@@ -136,15 +141,18 @@ class CachedDataset(TransformedDataset):
         return self._cache.value(key, lambda: self._read_afresh(index))
 
     def _read_afresh(self, index: Any) -> Any:
-        if self._checked:
+        if self._watched_reads >= _WATCHED_READS:
             return self.dataset[index]
-        generator = current.context.generator or torch.default_generator
-        before, sample = generator.get_state(), self.dataset[index]
-        self._checked = True
-        if not torch.equal(before, generator.get_state()):
+        self._watched_reads += 1
+        sample, drawn = watch_draws(self.dataset, lambda: self.dataset[index])
+        # Among threads, a draw from a global generator may be another's. Reading again tells.
+        in_doubt = set(drawn) <= set(GLOBAL_GENERATORS) and current.context.generator is not None
+        if drawn and not (in_doubt and dump(sample) == dump(self.dataset[index])):
+            self._watched_reads = _WATCHED_READS
             warnings.warn(
-                f"{type(self.dataset).__name__} draws random numbers, and the cache will repeat the same "
-                "draws in every epoch. Move random transforms to CachedDataset(..., transform=...).",
+                f"{type(self.dataset).__name__} draws random numbers from {drawn[0]}, and the cache will "
+                "repeat the same draws in every epoch. Move random transforms to "
+                "CachedDataset(..., transform=...).",
                 stacklevel=1,
             )
         return sample
