@@ -1,6 +1,6 @@
 """What a loader fuses, and why not the rest."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch.utils.data
 
@@ -34,7 +34,10 @@ class Explanation:
             *(f"  fused: {step}" for step in self.steps),
             *(f"  not fused: {reason}" for reason in self.reasons),
             "JPEG is decoded natively, with libjpeg-turbo." if self.native_jpeg else _WITHOUT_LIBJPEG,
+            *(f"{label}: {text}" for label, text in self.usage.rows()),
         ]
+        if advice := self.usage.advice():
+            lines.append(f"To gain most: {advice}")
         return "\n".join(lines)
 
 
@@ -51,7 +54,7 @@ def fusion_of(job: Job) -> Fusion:
         obstacle = "collate_fn is given the samples one by one."
     else:
         return fusion
-    return Fusion(None, fusion.sample, fusion.fused, (*fusion.reasons, obstacle))
+    return replace(fusion, batch=None, reasons=(*fusion.reasons, obstacle))
 
 
 def explain(job: Job, executor: str, usage: Usage) -> Explanation:

@@ -148,5 +148,5 @@ def test_a_batch_that_is_opened_in_groups_is_the_same(monkeypatch, tmp_path):
         images[place] = Encoded(str(path))
     plan = plan_for(T.Compose(PIPELINES["jitter and erase"]))
     expected, _ = seeded(lambda: plan.fill(images))
-    monkeypatch.setattr("stoker.transforms.plan.sources._GROUP_BYTES", 1)
+    monkeypatch.setattr("stoker.core.sources.GROUP_BYTES", 1)
     assert torch.equal(seeded(lambda: plan.fill(images))[0], expected)

@@ -1,22 +1,22 @@
 """Recognising torchvision's transforms, and reading their settings back."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from stoker.compat.definitions import home_of
-from stoker.compat.torch_modules import has_hooks
+from stoker.compat.torch_modules import is_altered, is_foreign
 
 _CLASSIC = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
-_METHODS = ("__call__", "forward", "transform", "make_params", "get_params")
 
 
 def is_untouched(step: Any) -> bool:
-    """Whether this is one of torchvision's transforms, with no subclass, hook or patched method."""
+    """Whether this is one of torchvision's transforms, with no subclass, hook or patch."""
     if not (_is_v2(step) or type(step).__module__ in _CLASSIC):
         return False
-    return not has_hooks(step) and not any(_is_patched(step, method) for method in _METHODS)
+    functions = sys.modules["torchvision.transforms" + ".v2" * _is_v2(step) + ".functional"]
+    return not is_altered(step) and not any(map(is_foreign, vars(functions).values()))
 
 
 def arguments_of(step: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -54,9 +54,3 @@ def policies_of(auto_augment: Any) -> Any:
 
 def _is_v2(step: Any) -> bool:
     return type(step).__module__.startswith("torchvision.transforms.v2.")
-
-
-def _is_patched(step: Any, method: str) -> bool:
-    function = getattr(step, method, None)
-    foreign = function is not None and not home_of(function).startswith(("torch.", "torchvision."))
-    return foreign or method in vars(step)

@@ -1,14 +1,16 @@
-"""Faster ways to the samples of datasets whose behaviour is known exactly."""
+"""Faster ways to the samples of datasets whose behaviour is known exactly, and deferral for all others."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch.utils.data
 
 from stoker.base.fusion import Fusion
+from stoker.deferred.scope import Deferral
 from stoker.fastpaths.layouts import fusion_of
 from stoker.fastpaths.nesting import register_containers
-from stoker.fastpaths.recognise import layout_of, path_of
+from stoker.fastpaths.recognise import path_of, recognise
 from stoker.fastpaths.torchvision_datasets import register_torchvision
 
 __all__ = ["find_fusion", "path_of"]
@@ -20,14 +22,22 @@ register_torchvision()
 
 def find_fusion(dataset: Any) -> Fusion:
     """How a dataset, as it is set up right now, is read fastest."""
+    deferral = Deferral()
+    fusion = replace(_fusion_of(dataset), scope=lambda: deferral)
+    # Deferral asks nothing of the dataset, so only a way around its `__getitem__` can go out of date.
+    return fusion if fusion.batch or fusion.sample else replace(fusion, is_current=lambda: True)
+
+
+def _fusion_of(dataset: Any) -> Fusion:
     if isinstance(dataset, torch.utils.data.IterableDataset):
         own: Fusion = getattr(dataset, "stream_fusion", None) or Fusion()
         return Fusion(fused=own.fused, reasons=(*own.reasons, "A stream yields one sample at a time."))
-    fusion = fusion_of(layout_of(dataset))
+    layout, setup = recognise(dataset)
+    fusion = replace(fusion_of(layout), is_current=setup.is_current)
     if (fast := fusion.sample) is None:
         return fusion
 
     def sample(index: Any) -> Any:
         return fast(index) if isinstance(index, int | np.integer) else dataset[index]
 
-    return Fusion(fusion.batch, sample, fusion.fused, fusion.reasons)
+    return replace(fusion, sample=sample)

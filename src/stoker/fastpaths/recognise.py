@@ -1,10 +1,12 @@
 """Datasets are recognised by the `__getitem__` that really runs, not by their ancestry."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from stoker.compat.definitions import defined_as
 from stoker.fastpaths.layouts import Layout, unfused
+from stoker.fastpaths.setup import Setup
 
 
 class Kind(NamedTuple):
@@ -15,11 +17,22 @@ class Kind(NamedTuple):
 
 
 _KINDS: dict[str, Kind] = {}
+#: Collects the datasets that `layout_of` recognises, however deep within one another.
+_setup: ContextVar[Setup | None] = ContextVar("setup", default=None)
 
 
 def register(class_name: str, kind: Kind) -> None:
     """Describe the `__getitem__` of a class, which is named in full and need not be imported."""
     _KINDS[f"{class_name}.__getitem__"] = kind
+
+
+def recognise(dataset: Any) -> tuple[Layout, Setup]:
+    """The layout, and what it depends on."""
+    token = _setup.set(setup := Setup())
+    try:
+        return layout_of(dataset), setup
+    finally:
+        _setup.reset(token)
 
 
 def layout_of(dataset: Any) -> Layout:
@@ -33,6 +46,8 @@ def layout_of(dataset: Any) -> Layout:
     read_many = getattr(cls, "__getitems__", None)
     if read_many is not None and not _is_original(read_many, name):
         return unfused(f"{cls.__name__} has a `__getitems__` of its own, which is called for each batch.")
+    if setup := _setup.get():
+        setup.add(dataset)
     return kind.layout(dataset)
 
 

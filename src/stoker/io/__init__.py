@@ -1,9 +1,9 @@
 """Readers for single files: images, NumPy arrays and DICOM."""
 
 from stoker.io.arrays import read
-from stoker.io.tensors import ImageReadMode, decode_image, read_file, read_image
+from stoker.io.tensors import ImageReadMode, decode_image, decode_jpeg, read_file, read_image
 
-__all__ = ["ImageReadMode", "decode_image", "read", "read_file", "read_image"]
+__all__ = ["ImageReadMode", "decode_image", "decode_jpeg", "read", "read_file", "read_image"]
 
 
 def __getattr__(name: str) -> object:

@@ -7,32 +7,43 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
+from PIL import Image
 
 from stoker.io.dicom import read_dicom
+from stoker.io.images import Encoded, decode_pixels
 from stoker.io.pixels import Options, decode_frames
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
 
-def read(path: str | os.PathLike[str], *, exif: bool = False) -> npt.NDArray[Any]:
+def read(path: str | os.PathLike[str], mode: str | None = None, *, exif: bool = False) -> npt.NDArray[Any]:
     """Read an image, a `.npy` file or a DICOM file, whichever its content shows it to be.
 
     Images are HW or HWC at the file's own depth, and `exif=True` turns them upright. Grey DICOM images are
     float32 in the modality's units, brighter where higher. Several frames are stacked on a first axis.
+
+    With a `mode` of Pillow's, such as "RGB" or "L", any image gives one frame with those channels.
     """
     path = os.fspath(path)
+    if mode is not None and mode not in Image.MODES:
+        raise ValueError(f'mode is one of Pillow\'s, such as "RGB", "L" or "RGBA", not {mode!r}.')
     with open(path, "rb") as file:
         head = file.read(132)
         file.seek(0)
-        if head.startswith(np.lib.format.MAGIC_PREFIX):
-            return _read_npy(file, path)
-        if head[128:] == b"DICM" or Path(path).suffix.lower() in _DICOM_SUFFIXES:
-            return read_dicom(file, path)
+        is_npy = head.startswith(np.lib.format.MAGIC_PREFIX)
+        if is_npy or head[128:] == b"DICM" or Path(path).suffix.lower() in _DICOM_SUFFIXES:
+            if mode is not None:
+                raise ValueError(
+                    f"Cannot read {path} with mode={mode!r}: it holds numbers, not colours. Leave mode out."
+                )
+            return _read_npy(file, path) if is_npy else read_dicom(file, path)
     if head.startswith(b"PK\x03\x04"):
         raise ValueError(
             f"Cannot read {path}: it is an archive (.npz, .zip or .pt), not one array. "
             "Save each array with numpy.save, or read the file with a function of your own."
         )
+    if mode is not None:
+        return decode_pixels(Encoded(path, mode, exif))
     frames, _ = decode_frames(path, Options(exif))
     return frames[0] if len(frames) == 1 else np.stack(frames)
 

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 from PIL import Image, ImageFile, UnidentifiedImageError
 
+from stoker.base.context import current
+from stoker.core import sources
+from stoker.core.program import Program
+from stoker.core.render import render_pixels
+from stoker.core.sources import Pixels as Pixels
+from stoker.deferred.images import image_over
 from stoker.io import depth, tiff
 from stoker.io.exif import upright
-
-Pixels = npt.NDArray[np.uint8]
 
 _SKIP_HINT = 'Repair or remove the file, or give the loader on_error="skip".'
 
@@ -40,6 +43,10 @@ class Encoded(NamedTuple):
     def _open(self) -> BinaryIO:
         return open(self.source, "rb") if isinstance(self.source, str) else io.BytesIO(self.source)
 
+    def request(self) -> sources.Request:
+        """How to ask the core for this image, if its mode is RGB or L."""
+        return sources.Request(self.source, sources.CHANNELS[self.mode or ""], self.exif, self.decode)
+
     def metadata(self) -> dict[Any, Any]:
         """The part of a PIL image's `info` that says how its pixels are to be shown."""
         keys = ("icc_profile",) if self.exif else ("icc_profile", "exif", "xmp")
@@ -58,7 +65,9 @@ class Encoded(NamedTuple):
         """The image, and what the conversion to 8 bits has lost, if anything."""
         with self._open() as file:
             try:
-                opened = _identify(file)
+                opened, context = _identify(file), current.context
+                if context.fuse and context.deferral is None:  # Otherwise loading counts it.
+                    context.timer.used().pillow_images[str(opened.format)] += 1
                 keeps_depth = self.mode is None or self.mode.startswith(("I", "F"))
                 image, loss = (opened, None) if keeps_depth else depth.to_8_bits(opened, file, self.clip)
                 if self.exif:
@@ -92,25 +101,23 @@ class Decoded:
         return marshal.loads(bytes(self.packed_metadata)) if len(self.packed_metadata) else {}
 
     def decode(self) -> Image.Image:
-        grey = self.pixels.ndim == 3 and self.pixels.shape[2] == 1
-        image = Image.fromarray(self.pixels[..., 0] if grey else self.pixels)
-        image.info = self.metadata()
-        # Pillow shares the memory of some arrays, whose owner may reuse it.
-        return image.copy() if image.readonly else image
+        return image_over(self.pixels, self.metadata())
 
 
-@dataclass(slots=True)
-class Rows:
-    """Some images out of one uint8 array, NHW or NHWC. Each stands for a PIL image."""
-
-    array: Pixels
-    indices: npt.NDArray[np.int64]
-
-    def __len__(self) -> int:
-        return len(self.indices)
+class Rows(sources.Rows):
+    """Rows that each stand for a PIL image."""
 
     def __getitem__(self, place: int) -> Decoded:
         return Decoded(self.array[self.indices[place]])
+
+
+def decode_pixels(image: Encoded) -> Pixels:
+    """`np.array(image.decode())`, by the core where it can."""
+    if image.mode in sources.CHANNELS and (jpeg := sources.open_jpegs([image.request()])[0]):
+        pixels = render_pixels(Program.of(jpeg))
+        return pixels if image.mode == "RGB" else pixels[..., 0]
+    with current.context.timer.stage("decode"):
+        return np.array(image.decode())
 
 
 class _NoPilImage(Exception):

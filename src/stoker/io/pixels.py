@@ -7,6 +7,10 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageFile, ImageSequence
 
+from stoker.base.context import current
+from stoker.core.program import Program
+from stoker.core.render import render_pixels
+from stoker.core.sources import Request, open_jpegs
 from stoker.io import tiff
 from stoker.io.depth import stored_layout
 from stoker.io.exif import upright
@@ -34,6 +38,13 @@ class Options(NamedTuple):
 def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], str | None]:
     """Decode each frame to HW or HWC, and name the format."""
     encoded = Encoded(source, mode=None)
+    if (deferral := current.context.deferral) is not None:
+        deferral.start()  # torchvision's steps on the tensor have stand-ins too.
+    # Only Pillow has a colour file's luminance, so the core is asked for files that are grey already.
+    request = Request(source, int(options.luminance), options.exif, encoded.decode)
+    if jpeg := open_jpegs([request])[0]:
+        pixels = render_pixels(Program.of(jpeg))
+        return [pixels if pixels.shape[2] == 3 else pixels[..., 0]], "JPEG"
     with open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file:
         if tiff.is_tiff(file):
             return _decode_tiff(file, encoded.label, options.exif), "TIFF"

@@ -69,6 +69,26 @@ def decode_image(
     return torch.from_numpy(frames[0] if len(frames) == 1 else np.stack(frames)).movedim(-1, -3)
 
 
+def decode_jpeg(
+    input: torch.Tensor | list[torch.Tensor],
+    mode: ImageReadMode | str = ImageReadMode.UNCHANGED,
+    device: str | torch.device = "cpu",
+    apply_exif_orientation: bool = False,
+) -> torch.Tensor | list[torch.Tensor]:
+    """`decode_image` for the bytes of one JPEG or of several. The CPU decodes them for any `device`."""
+
+    def decode(content: torch.Tensor) -> torch.Tensor:
+        if not isinstance(content, torch.Tensor):
+            raise ValueError(
+                f"decode_jpeg takes tensors of bytes, as read_file gives, not {type(content).__name__}."
+            )
+        if _as_source(content[:2]) != b"\xff\xd8":
+            raise ReadError("These bytes are not a JPEG file. decode_image reads other formats too.")
+        return decode_image(content, mode, apply_exif_orientation).to(device)
+
+    return list(map(decode, input)) if isinstance(input, list) else decode(input)
+
+
 def _parse_mode(mode: Enum | str) -> ImageReadMode:
     name = mode.name if isinstance(mode, Enum) else str(mode).upper()
     if name not in ImageReadMode.__members__:

@@ -9,15 +9,14 @@ import PIL.Image
 import torch
 
 from stoker.compat.definitions import home_of
-from stoker.compat.torch_modules import has_hooks
+from stoker.compat.torch_modules import is_altered
 from stoker.transforms.arguments import Size, check_fraction
 from stoker.transforms.functional.inputs import tensor_from_array
 from stoker.transforms.rng import Rng, fresh_rng
 from stoker.transforms.samples import common_size, leaves_of, map_leaves, not_an_image, roles_of, size_of
 from stoker.tv_tensors.standalone import Mask
 
-_HOME = "stoker.transforms"
-_METHODS = frozenset({"forward", "draw", "make_params", "transform", "get_params"})
+HOME = "stoker.transforms"
 _PRINTABLE = (int, float, str, tuple, list, dict, enum.Enum, torch.dtype, type(None))
 
 
@@ -27,6 +26,10 @@ class Transform(torch.nn.Module):
     A subclass defines `transform(leaf, params)`. If it needs parameters, it defines either
     `make_params`, as under torchvision, or `draw` together with `random = True`.
     """
+
+    # In a slot, so that copies and pickles are made without it.
+    __slots__ = ("_plan",)
+    _plan: Any
 
     #: Whether a call takes a random key. Otherwise `draw` is given None for its `rng`.
     random: ClassVar[bool] = False
@@ -69,7 +72,7 @@ class Transform(torch.nn.Module):
         leaves = list(leaves_of(sample))
         self.check_inputs(leaves)
         roles = roles_of(leaves)
-        if not any(roles) and type(self).__module__.startswith(_HOME):
+        if not any(roles) and type(self).__module__.startswith(HOME):
             raise not_an_image(sample)
         roles = [role or "" if self._takes(x, role) else None for x, role in zip(leaves, roles, strict=True)]
         results = iter(self._transform_leaves(leaves, roles))
@@ -93,7 +96,7 @@ class Transform(torch.nn.Module):
 
     def _overrides_get_params(self) -> bool:
         """Subclasses written for torchvision's classic transforms change the draw this way."""
-        return not home_of(self.get_params).startswith(_HOME)
+        return not home_of(self.get_params).startswith(HOME)
 
     def extra_repr(self) -> str:
         names = self._shown
@@ -155,12 +158,4 @@ class Sometimes(Transform):
 
 def is_stock(step: object) -> bool:
     """Whether calling `step` runs Stoker's code and nothing else: no subclass, hook or patch."""
-    cls = type(step)
-    return (
-        isinstance(step, Transform)
-        and cls.__module__.startswith(_HOME)
-        and _METHODS.isdisjoint(vars(step))
-        and not has_hooks(step)
-        and cls.__call__ is torch.nn.Module.__call__
-        and all(home_of(getattr(cls, name)).startswith(_HOME) for name in _METHODS if hasattr(cls, name))
-    )
+    return isinstance(step, Transform) and type(step).__module__.startswith(HOME) and not is_altered(step)

@@ -121,7 +121,8 @@ class SampleMaker:
         )
         if isinstance(value, Encoded):
             if transform is not None and current.context.fuse:
-                return plan_for(transform).apply(value)
+                self._plan = plan_for(transform)  # Held, so that the next sample finds it again.
+                return self._plan.apply(value)
             value = value.decode()
         return value if transform is None else transform(value)
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import PIL.Image
 import torch
 from PIL import ImageEnhance, ImageOps
 
+from stoker.core import tensors
+from stoker.core.stand_in import accelerated
+from stoker.deferred import steps
 from stoker.transforms.functional.conversion import to_dtype, white
 from stoker.transforms.functional.inputs import as_float, photometric, photometric_on_tensors
 
@@ -61,6 +63,7 @@ def permute_channels(inpt: Any, permutation: Sequence[int]) -> Any:
 
 
 @photometric
+@accelerated(torch.Tensor, tensors.brightness, tensors.FACTOR_TRIAL)
 def adjust_brightness(img: Any, brightness_factor: float) -> Any:
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Brightness(img).enhance(brightness_factor)
@@ -70,6 +73,7 @@ def adjust_brightness(img: Any, brightness_factor: float) -> Any:
 
 
 @photometric
+@accelerated(torch.Tensor, tensors.contrast, tensors.FACTOR_TRIAL)
 def adjust_contrast(img: Any, contrast_factor: float) -> Any:
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Contrast(img).enhance(contrast_factor)
@@ -78,6 +82,7 @@ def adjust_contrast(img: Any, contrast_factor: float) -> Any:
 
 
 @photometric
+@accelerated(torch.Tensor, tensors.saturation, tensors.FACTOR_TRIAL)
 def adjust_saturation(img: Any, saturation_factor: float) -> Any:
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Color(img).enhance(saturation_factor)
@@ -104,6 +109,8 @@ def adjust_sharpness(img: Any, sharpness_factor: float) -> Any:
 
 
 @photometric
+@accelerated(torch.Tensor, tensors.hue, tensors.HUE_TRIAL)
+@accelerated(PIL.Image.Image, steps.turn_hue, steps.HUE_TRIAL)
 def adjust_hue(img: Any, hue_factor: float) -> Any:
     """Turn the colour wheel by a fraction of a turn, from -0.5 to 0.5."""
     if not -0.5 <= hue_factor <= 0.5:
@@ -111,8 +118,7 @@ def adjust_hue(img: Any, hue_factor: float) -> Any:
     if isinstance(img, PIL.Image.Image):
         if img.mode in ("1", "L", "I", "F") or img.mode.startswith("I;16"):
             return img
-        turned = np.roll(np.arange(256), -int(hue_factor * 255)).tolist()
-        return img.convert("HSV").point([*turned, *range(256), *range(256)]).convert(img.mode)
+        return steps.shift_hue(img, int(hue_factor * 255))
     if _is_grey(img) or img.numel() == 0:
         return img
     rgb = as_float(to_dtype(img, torch.float32, scale=True) if not img.is_floating_point() else img)

@@ -1,5 +1,6 @@
 """Between PIL images, arrays and tensors, and between dtypes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,10 @@ import PIL.Image
 import torch
 
 from stoker import tv_tensors
+from stoker.core import tensors
+from stoker.core.stand_in import accelerated, on_tensors
+from stoker.deferred import steps
+from stoker.deferred.pillow import on_images
 from stoker.transforms.functional.inputs import (
     TARGETS,
     either_keyword,
@@ -45,6 +50,7 @@ def pil_to_tensor(pic: PIL.Image.Image) -> torch.Tensor:
 
 
 @either_keyword
+@accelerated(PIL.Image.Image, steps.to_tensor, on_images(()))
 def to_tensor(pic: Any) -> torch.Tensor:
     """A PIL image or an array as (C, H, W). Eight-bit values are scaled to [0, 1], others are kept."""
     if isinstance(pic, PIL.Image.Image):
@@ -104,6 +110,7 @@ def to_dtype(inpt: Any, dtype: torch.dtype = torch.float32, scale: bool = False)
     return rewrap(_scaled(values, dtype) if scales else values.to(dtype), inpt)
 
 
+@accelerated(torch.Tensor, functools.partial(tensors.to_dtype, scale=True), on_tensors((torch.float32,)))
 def _scaled(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     old, new = white(values.dtype), white(dtype)
     if dtype.is_floating_point:
@@ -131,6 +138,7 @@ def convert_image_dtype(image: Any, dtype: torch.dtype = torch.float32) -> Any:
 
 
 @photometric_on_tensors
+@accelerated(torch.Tensor, tensors.normalize, tensors.NORMALIZE_TRIAL)
 def normalize(
     tensor: Any, mean: Sequence[float] | float, std: Sequence[float] | float, inplace: bool = False
 ) -> Any:

@@ -10,6 +10,8 @@ import PIL.Image
 import PIL.ImageOps
 import torch
 
+from stoker.core import tensors
+from stoker.core.stand_in import accelerated, on_tensors
 from stoker.transforms.arguments import (
     PILLOW_FILTERS,
     Fill,
@@ -136,6 +138,15 @@ def _filter_rows(img: torch.Tensor, width: int, mode: InterpolationMode) -> torc
     return values @ torch.from_numpy(weights).to(values)
 
 
+def _interpolate_natively(img: torch.Tensor, size: Size, mode: InterpolationMode, antialias: bool) -> Any:
+    return tensors.resize(img, size, mode.value) if antialias else NotImplemented
+
+
+@accelerated(
+    torch.Tensor,
+    _interpolate_natively,
+    on_tensors(((31, 90), InterpolationMode.BILINEAR, True), ((70, 20), InterpolationMode.BICUBIC, True)),
+)
 def _interpolate(img: torch.Tensor, size: Size, mode: InterpolationMode, antialias: bool) -> torch.Tensor:
     blends = not mode.startswith("nearest")
     if not blends and not img.is_floating_point():
@@ -258,6 +269,7 @@ def pillow_fill(img: PIL.Image.Image, fill: Fill) -> Any:
 
 
 @geometric
+@accelerated(torch.Tensor, tensors.mirror, on_tensors(()))
 def hflip(img: Any) -> Any:
     if isinstance(img, PIL.Image.Image):
         return img.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)

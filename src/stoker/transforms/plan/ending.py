@@ -8,9 +8,10 @@ import numpy.typing as npt
 import torch
 from PIL import Image
 
-from stoker import _native
-from stoker.base.context import Allocate
+from stoker.base.context import Allocate, plain_path
 from stoker.base.fusion import Unscaled
+from stoker.core.render import table_output
+from stoker.deferred.images import image_over
 from stoker.transforms import conversion
 from stoker.transforms.plan.channels_last import ToChannelsLast, is_marked, marked
 from stoker.transforms.plan.lowering import Form
@@ -45,8 +46,9 @@ class Ending:
     def __init__(self, steps: Sequence[Any], channels: int) -> None:
         ramp: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB" if channels == 3 else "L")
         levels = torch.arange(256, dtype=torch.uint8, device="cpu").expand(channels, 1, 256)
-        for step in steps:
-            ramp = step(ramp)
+        with plain_path():
+            for step in steps:
+                ramp = step(ramp)
         #: Tells the type of a sample. None for a PIL image.
         self._like = ramp if isinstance(ramp, torch.Tensor) else None
         table = plain(levels if self._like is None else ramp).contiguous()
@@ -56,8 +58,7 @@ class Ending:
         self.channels_last = self._like is None or is_marked(self._like)
 
         mean, std = _statistics(steps, self.channels)
-        content = table.view(torch.uint8).numpy().tobytes()
-        self.output = _native.Output(content, table.itemsize, self.channels_last, mean, std)
+        self.output = table_output(table, self.channels_last, mean, std)
         #: The same ending, for the device to do. None unless that gives the very same values.
         self.deferred = None
         if self.dtype.is_floating_point and not self.channels_last:
@@ -75,7 +76,7 @@ class Ending:
     def sample(self, batch: "Batch") -> Any:
         """A batch of one, in the type that the steps would return."""
         if self._like is None:
-            return Image.fromarray(batch.array[0] if self.channels == 3 else batch.array[0, ..., 0])
+            return image_over(batch.array[0], {})
         sample = rewrap(batch.tensor[0], self._like)
         return marked(sample) if self.channels_last else sample
 

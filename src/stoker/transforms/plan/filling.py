@@ -3,20 +3,19 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 import torch
 
-from stoker import _native
 from stoker.base.context import Allocate, allocate_plainly, current
 from stoker.base.fusion import Unscaled
-from stoker.base.timer import SLOWEST_KEPT, profiled
-from stoker.io.images import Encoded, Rows
+from stoker.base.timer import SLOWEST_KEPT
+from stoker.core.program import Program
+from stoker.core.render import render
+from stoker.io.images import Rows
 from stoker.transforms.plan.ending import Batch, Ending
-from stoker.transforms.plan.instructions import Program, Table, table_of_batch, table_of_each
 from stoker.transforms.plan.run import Run
-from stoker.transforms.plan.sources import Source, by_pillow, in_groups
+from stoker.transforms.plan.sources import in_groups
 
 
 def render_sample(run: Run, image: Any) -> Any:
@@ -50,48 +49,27 @@ class _Filling:
         self.deferred: Unscaled | None = None
 
     def add_rows(self, rows: Rows) -> None:
-        started, shape = perf_counter(), rows.array.shape[1:]
-        erasures: list[Any] = []
-        with profiled("transform"):
-            if (program := self._run.draw_together(shape, len(rows))) is not None:
-                self._make_room([program], 0)
-                table = table_of_batch(program, len(rows))
+        with current.context.timer.stage("transform"):
+            if (program := self._run.draw_together(rows)) is None:
+                self._add([Program.of(rows) for _ in range(len(rows))], 0)
             else:
-                table, erasures = self._draw([shape] * len(rows), 0)
-            _native.render_rows(rows.array, rows.indices, table, self.ending.output, self.batch.array)
-            self._erase(erasures, 0)
-        current.context.timer.add("transform", perf_counter() - started)
+                self._make_room([program], 0)
+                render([program], self.ending.output, self.batch.array)
 
     def add_images(self, images: Sequence[Any]) -> list[float]:
         """Returns the seconds that each image took."""
         seconds: list[float] = []
-        for sources, opening in in_groups(images):
-            rendering = self._add_group(images, sources, len(seconds))
-            seconds += map(float.__add__, opening, rendering)
+        for programs, opening in in_groups(images):
+            with current.context.timer.stage("transform"):
+                seconds += map(float.__add__, opening, self._add(programs, len(seconds)))
         return seconds
 
-    def _add_group(self, images: Sequence[Any], sources: list[Source], start: int) -> list[float]:
-        timer, started = current.context.timer, perf_counter()
-        with profiled("transform"):
-            table, erasures = self._draw([source.shape for source in sources], start)
-            output, out = self.ending.output, self.batch.array[start : start + len(sources)]
-            with profiled("decode" if isinstance(images[start], Encoded) else "render"):
-                declined, decoding, transforming = _native.render(tuple(sources), table, output, out)
-            for place in declined:
-                before = perf_counter()
-                source = by_pillow(images[start + place])  # This raises if the file is damaged.
-                started += perf_counter() - before
-                _native.render((source,), table[place : place + 1], output, out[place : place + 1])
-            self._erase(erasures, start)
-        if decoded := sum(decoding):
-            timer.add("decode", decoded)
-        timer.add("transform", perf_counter() - started - decoded)
-        return list(map(float.__add__, decoding, transforming))
-
-    def _draw(self, shapes: Sequence[tuple[int, ...]], start: int) -> tuple[Table, list[Any]]:
-        programs, erasures = self._run.draw_each(shapes)
+    def _add(self, programs: list[Program], start: int) -> list[float]:
+        erasures = self._run.draw_each(programs)
         self._make_room(programs, start)
-        return table_of_each(programs), erasures
+        seconds = render(programs, self.ending.output, self.batch.array[start : start + len(programs)])
+        self._erase(erasures, start)
+        return seconds
 
     def _make_room(self, programs: Sequence[Program], start: int) -> None:
         for place, program in enumerate(programs, start):

@@ -5,13 +5,20 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from stoker.core import program as op
+from stoker.core.program import Program
 from stoker.transforms import augment, color, containers, conversion, geometry, warps
-from stoker.transforms.arguments import Size, as_interpolation, as_padding
+from stoker.transforms.arguments import Padding, Size, as_interpolation, as_padding, per_channel
 from stoker.transforms.functional.geometry import resized_size
 from stoker.transforms.functional.warps import affine_matrix
-from stoker.transforms.plan import instructions as op
-from stoker.transforms.plan.instructions import Program
 from stoker.transforms.rng import Rng
+
+_FILTERS = {
+    "nearest": op.NEAREST,
+    "nearest-exact": op.NEAREST,
+    "bilinear": op.BILINEAR,
+    "bicubic": op.BICUBIC,
+}
 
 
 class Form(enum.Enum):
@@ -33,26 +40,59 @@ def lower(steps: Iterable[Any], program: Program, next_rng: Callable[[], Rng]) -
     return program
 
 
+def _filter(step: Any) -> int:
+    return _FILTERS[as_interpolation(step.interpolation)]
+
+
+def _fill(program: Program, step: Any) -> list[int]:
+    return [int(value) for value in per_channel(step.fill, program.channels)]
+
+
 def _resize(program: Program, step: Any, size: Size) -> None:
-    program.resize(*size, step.interpolation)
+    program.resize(*size, _filter(step))
+
+
+def _pad(program: Program, step: Any, padding: Padding) -> None:
+    left, top, right, bottom = padding
+    if any(padding):
+        border = (
+            op.BORDERS[step.padding_mode],
+            *(_fill(program, step) if step.padding_mode == "constant" else ()),
+        )
+        program.crop(-top, -left, program.height + top + bottom, program.width + left + right, *border)
 
 
 def _resized_crop(program: Program, step: Any, window: geometry.Window) -> None:
     program.crop(*window)
-    program.resize(*resized_size(window[2:], step.size), step.interpolation)
+    program.resize(*resized_size(window[2:], step.size), _filter(step))
 
 
 def _random_crop(program: Program, step: Any, params: geometry.PaddedWindow) -> None:
-    program.pad(params.padding, step.padding_mode, step.fill)
+    _pad(program, step, params.padding)
     program.crop(*params.window)
 
 
+def _warp(program: Program, step: Any, matrix: Sequence[float]) -> None:
+    program.add(op.WARP, *matrix, _filter(step), *_fill(program, step))
+
+
+def _centre(program: Program) -> tuple[float, float]:
+    return program.width / 2, program.height / 2
+
+
+def _rotation(degrees: float, x: float, y: float) -> list[float]:
+    """The matrix of a counter-clockwise turn. Pillow rounds it so that right angles are exact."""
+    angle = -math.radians(float(degrees) % 360)
+    cos, sin = round(math.cos(angle), 15), round(math.sin(angle), 15)
+    return [cos, sin, cos * -x + sin * -y + x, -sin, cos, sin * x + cos * -y + y]
+
+
 def _rotate(program: Program, step: Any, angle: float) -> None:
-    program.warp(program.rotation(angle, step.center), step.interpolation, step.fill)
+    _warp(program, step, _rotation(angle, *(step.center or _centre(program))))
 
 
 def _affine(program: Program, step: Any, params: warps.Affine) -> None:
-    program.warp(affine_matrix(step.center or program.centre, *params), step.interpolation, step.fill)
+    _warp(program, step, affine_matrix(step.center or _centre(program), *params))
 
 
 _ENHANCEMENTS = {
@@ -84,7 +124,7 @@ def _augment(program: Program, step: Any, operations: augment.Operations) -> Non
             case "TranslateX" | "TranslateY":
                 matrix = affine_matrix((0, 0), 0, [int(magnitude) * axis for axis in along], 1, (0, 0))
             case "Rotate":
-                matrix = program.rotation(magnitude, None)
+                matrix = _rotation(magnitude, *_centre(program))
             case "Posterize":
                 program.add(op.POSTERIZE, int(magnitude))
             case "Solarize" | "Invert":
@@ -94,7 +134,7 @@ def _augment(program: Program, step: Any, operations: augment.Operations) -> Non
             case _ if name != "Identity":
                 program.add(_ENHANCEMENTS[name.lower()], 1 + magnitude)
         if matrix:
-            program.warp(matrix, step.interpolation, step.fill)
+            _warp(program, step, matrix)
 
 
 def _to_rgb(program: Program, step: Any, params: Any) -> None:
@@ -122,7 +162,7 @@ _FRAMES: dict[type, Lowering] = {
     geometry.RandomResizedCrop: _resized_crop,
     geometry.CenterCrop: lambda program, _, window: program.crop(*window),
     geometry.RandomCrop: _random_crop,
-    geometry.Pad: lambda program, step, padding: program.pad(padding, step.padding_mode, step.fill),
+    geometry.Pad: _pad,
     color.RGB: _to_rgb,
 }
 _TONES: dict[type, Lowering] = {
@@ -174,13 +214,13 @@ def obstacle(step: Any, form: Form) -> str | None:
         blocked = (child for child in step.transforms if obstacle(child, form))
         return next((f"holds {type(child).__name__}, which is not fused there" for child in blocked), None)
     if kind not in _LOWERINGS or _LOWERINGS[kind] is _to_tensor:
-        return "has no native kernel"
+        return "is not among the steps that are fused"
     if not (form is Form.PILLOW or kind in _FLIPS or (form is Form.BYTES and kind in _FRAMES)):
-        return f"has a native kernel for PIL images, but not for {form.value}"
+        return f"is fused on PIL images, but not on {form.value}"
     settings = vars(step)
     for name in "interpolation", "antialias", "fill", "expand", "padding":
         if name in settings and not _suits(name, step, form):
-            return f"has no native kernel for {name}={settings[name]}"
+            return f"is not fused with {name}={settings[name]}"
     return None
 
 
@@ -189,7 +229,7 @@ def _suits(setting: str, step: Any, form: Form) -> bool:
     match setting:
         case "interpolation":
             usable = (0, 1) if type(step) in _WARPS else (0, 1, 2) if form is Form.PILLOW else (1, 2)
-            return op.FILTERS.get(as_interpolation(value)) in usable
+            return _FILTERS.get(as_interpolation(value)) in usable
         case "antialias":
             return value is True or (value is None and form is Form.PILLOW)
         case "fill":

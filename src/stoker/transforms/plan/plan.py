@@ -1,27 +1,29 @@
 """A pipeline as native runs and the steps between them."""
 
-import copy
-import weakref
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from PIL import Image
 
-from stoker.base.context import current
+from stoker.base.context import current, plain_path
 from stoker.base.fusion import Unscaled
 from stoker.compat.torchvision_transforms import differs_on_tensors
+from stoker.core.sources import holds_image
+from stoker.deferred.images import deferred_pixels
+from stoker.deferred.scope import Deferral
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms import conversion, detection, geometry, mixing
-from stoker.transforms.base import is_stock
-from stoker.transforms.containers import Chain, Container
+from stoker.transforms.base import Transform, is_stock
+from stoker.transforms.containers import Container
 from stoker.transforms.plan.channels_last import is_marked
 from stoker.transforms.plan.ending import form_after
 from stoker.transforms.plan.filling import render_batch, render_sample, unequal_shapes
 from stoker.transforms.plan.lowering import Form
 from stoker.transforms.plan.run import Run
 from stoker.transforms.plan.snapshot import Snapshot
-from stoker.transforms.plan.sources import decode, suits_as_pixels, suits_core
+from stoker.transforms.plan.sources import decode, suits_core
 from stoker.transforms.plan.steps import Step, flattened, known
 from stoker.tv_tensors.kinds import plain
 
@@ -30,6 +32,7 @@ class Plan:
     """Gives what calling the steps one by one gives, from the same random keys."""
 
     def __init__(self, transform: Any) -> None:
+        self._snapshot: Snapshot | None = None
         steps = [] if transform is None else list(flattened(transform))
         self._stages: list[Run | Step] = []
         reasons = []
@@ -37,7 +40,7 @@ class Plan:
         twins = []
         for step in steps:
             if step.twin is None:
-                why: str | None = "is not Stoker's or torchvision's own code"
+                why: str | None = step.why_unknown
             elif form is not Form.PILLOW and differs_on_tensors(step.original):
                 why, step = "treats tensors in a way of its own", Step(step.original, None)
             elif form is Form.PILLOW or run.steps:
@@ -60,17 +63,17 @@ class Plan:
         if form is Form.PILLOW and None not in twins:
             reasons.append("The transform ends in no tensor, so images are not written into the batch.")
         self.reasons = tuple(reasons)
-        self.fused = tuple(
-            " + ".join(step.name for step in stage.steps) for stage in self._stages if isinstance(stage, Run)
-        )
+        self.fused = tuple(stage.name for stage in self._stages if isinstance(stage, Run))
+
+    def is_current(self) -> bool:
+        """Whether the transform is still as it was. Only a kept plan knows."""
+        return self._snapshot is not None and self._snapshot.is_current()
 
     def apply(self, image: Any) -> Any:
         """Transform one sample. An `Encoded` or a `Decoded` stands for a PIL image."""
-        if not self._stages:
-            return decode(image)
         for stage in self._stages:
             if isinstance(stage, Run) and suits_core(image):
-                image = self._render(stage, image)
+                image = self._run(stage, image)
                 continue
             image = decode(image)
             # torchvision's steps are replaced only where that keeps all the draws of a batch on its keys.
@@ -78,12 +81,29 @@ class Plan:
             with current.context.timer.stage("transform"):
                 for step in stage.steps if isinstance(stage, Run) else [stage]:
                     image = step.twin(image) if replaced else step.original(image)
-        return image
+        return decode(image)
 
-    def _render(self, run: Run, image: Encoded | Decoded | Image.Image) -> Any:
-        sample = render_sample(run, image)
-        if isinstance(sample, Image.Image) and not self.whole:  # The user's code may look at its `info`.
-            sample.info = image.info.copy() if isinstance(image, Image.Image) else image.metadata()
+    def _run(self, run: Run, image: Encoded | Decoded | Image.Image) -> Any:
+        context = current.context
+        # On a deferred image the steps themselves add to the program, and leave it open for the next ones.
+        if not context.fuse or (run.gives_image and deferred_pixels(image) is not None):
+            return _step_by_step(run, image)
+        generator = context.generator or torch.default_generator
+        before = generator.get_state()
+        try:
+            sample = render_sample(run, image)
+        except Exception as error:
+            generator.set_state(before)  # So a bad file draws nothing, whether or not it came by a cache.
+            if context.deferral is None:
+                raise
+            failure = error.with_traceback(None)
+        else:
+            if isinstance(sample, Image.Image) and not self.whole:  # The user's code may look at its `info`.
+                sample.info = image.info.copy() if isinstance(image, Image.Image) else image.metadata()
+            return sample
+        with plain_path():
+            sample = _step_by_step(run, image)
+        context.timer.used().note_failure(run.name, failure)
         return sample
 
     def fill(self, images: Sequence[Any] | Rows) -> torch.Tensor | Unscaled:
@@ -91,12 +111,13 @@ class Plan:
         if not self.whole or not len(images):
             raise ValueError("Only a plan that is whole can fill a batch, and only of one image or more.")
         if isinstance(images, Rows):
-            suits = suits_as_pixels(images.array.dtype, images.array.shape[1:])
+            suits = holds_image(images.array.dtype, images.shape)
         else:
             suits = all(map(suits_core, images))
         if suits and len(self._stages) == 1 and isinstance(run := self._stages[0], Run):
             return render_batch(run, images)
-        return self._stack(images)
+        with Deferral():
+            return self._stack(images)
 
     def _stack(self, images: Sequence[Any] | Rows) -> torch.Tensor:
         first, allocate = self.apply(images[0]), current.context.allocate
@@ -113,6 +134,14 @@ class Plan:
                 raise TypeError(f"Image {place} of the batch holds {sample.dtype}, the first {first.dtype}.")
             batch[place] = plain(sample)
         return batch
+
+
+def _step_by_step(run: Run, image: Any) -> Any:
+    image = decode(image)
+    with current.context.timer.stage("transform"):
+        for step in run.steps:
+            image = step.twin(image)
+    return image
 
 
 def _gives_one_image(step: Any, nested: bool = False) -> bool:
@@ -132,8 +161,9 @@ def _takes_arrays(step: Any) -> bool:
 
 
 _NOTHING = Plan(None)
-#: By the `id` of the transform, for as long as that lives.
-_plans: dict[int, tuple[Snapshot, Plan, Any]] = {}
+#: By the `id` of the transform, which a plan keeps alive. A plan lasts only as long as someone holds it,
+#: since it may hold the user's methods, and through those a whole dataset.
+_plans: WeakValueDictionary[int, Plan] = WeakValueDictionary()
 
 
 def plan_for(transform: Any) -> Plan:
@@ -143,14 +173,18 @@ def plan_for(transform: Any) -> Plan:
 
 def kept_plan(transform: Any) -> Plan | None:
     """The plan that lasts until the transform is changed. None if the transform is the user's own code."""
-    key = id(transform)
-    if (kept := _plans.get(key)) and kept[0].is_current():
-        return kept[1]
-    if (twin := known(transform)) is None:
+    plan = _plans.get(id(transform))
+    return plan if plan and plan.is_current() else new_plan(transform)
+
+
+def new_plan(transform: Any) -> Plan | None:
+    """Replace the kept plan. Stoker's transforms hold theirs; for torchvision's, the caller must."""
+    if known(transform) is None:
         return None
-    snapshot = Snapshot(transform)
-    # A plan that held the transform itself would keep it alive.
-    plan = Plan(transform if isinstance(twin, Chain) else copy.copy(transform))
-    forget = _plans.pop
-    _plans[key] = snapshot, plan, weakref.ref(transform, lambda _: forget(key, None))
+    snapshot = Snapshot()
+    snapshot.watch_steps(transform)
+    plan = _plans[id(transform)] = Plan(transform)
+    plan._snapshot = snapshot
+    if isinstance(transform, Transform):
+        transform._plan = plan
     return plan

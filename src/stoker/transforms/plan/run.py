@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stoker.base.context import draw_keys
+from stoker.core.program import GREY, Program
+from stoker.io.images import Rows
 from stoker.transforms.containers import Container
-from stoker.transforms.conversion import PILToTensor, ToPureTensor
+from stoker.transforms.conversion import Normalize, PILToTensor, ToPureTensor
 from stoker.transforms.noise import RandomErasing
 from stoker.transforms.plan.channels_last import ToChannelsLast
 from stoker.transforms.plan.ending import Ending, form_after, is_pointwise
-from stoker.transforms.plan.instructions import GREY, Program
 from stoker.transforms.plan.lowering import Form, draws_for_batches, has_lowering, lower, obstacle
 from stoker.transforms.plan.steps import Step
 from stoker.transforms.rng import BatchRng, Rng, fresh_rng
@@ -40,6 +41,8 @@ class Run:
             return "follows RandomErasing"
         elif is_pointwise(twin, self._form):
             self._pointwise.append(twin)
+        elif isinstance(twin, Normalize) and self._form is Form.PILLOW:
+            return "follows no step that is known to give a tensor"
         elif why := obstacle(twin, self._form):
             return why
         if has_lowering(twin):
@@ -56,26 +59,34 @@ class Run:
             ending = self._endings[channels, unscaled] = Ending(steps, channels)
         return ending
 
-    def draw_each(self, shapes: Sequence[tuple[int, ...]]) -> tuple[list[Program], list[Any]]:
-        """A program for each image, and (place, step, erasure) for each patch to erase."""
+    def draw_each(self, programs: Sequence[Program]) -> list[Any]:
+        """Extend the program of each image. Returns (place, step, erasure) for each patch to erase."""
         next_rng: Callable[[], Rng] = fresh_rng
         if self._keys:
-            next_rng = map(Rng, draw_keys(len(shapes) * self._keys).tolist()).__next__
-        programs, erasures = [], []
-        for place, shape in enumerate(shapes):
-            program = lower(self._lowered, Program(*shape), next_rng)
+            next_rng = map(Rng, draw_keys(len(programs) * self._keys).tolist()).__next__
+        erasures = []
+        for place, program in enumerate(programs):
+            lower(self._lowered, program, next_rng)
             for step in self._erasers:
                 if erasure := step.draw(next_rng(), (program.height, program.width)):
                     erasures.append((place, step, erasure))
-            programs.append(self._widened(program))
-        return programs, erasures
+            self._widened(program)
+        return erasures
 
-    def draw_together(self, shape: tuple[int, ...], count: int) -> Program | None:
+    def draw_together(self, rows: Rows) -> Program | None:
         """One program for images of one shape, with arrays for what differs. None if a step cannot."""
         if not self._draws_for_batches:
             return None
-        keys = draw_keys(count * self._keys).reshape(count, -1).T if self._keys else ()
-        return self._widened(lower(self._lowered, Program(*shape), map(BatchRng, keys).__next__))
+        keys = draw_keys(len(rows) * self._keys).reshape(len(rows), -1).T if self._keys else ()
+        return self._widened(lower(self._lowered, Program.of(rows), map(BatchRng, keys).__next__))
+
+    @property
+    def name(self) -> str:
+        return " + ".join(step.name for step in self.steps)
+
+    @property
+    def gives_image(self) -> bool:
+        return self._form is Form.PILLOW
 
     @property
     def erases(self) -> bool:

@@ -1,11 +1,11 @@
-"""Notice, in a microsecond or two, that a pipeline was changed."""
+"""Notice, in a few microseconds, that a pipeline or a dataset was changed."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from stoker.compat.torch_modules import global_hooks
 from stoker.transforms.containers import Container
 from stoker.transforms.plan.steps import known
 
@@ -14,34 +14,57 @@ _MOST_VALUES = 16
 
 
 class Snapshot:
-    """The attributes of every step and its class, with copies to compare. It keeps no pipeline alive."""
+    """The attributes of some objects and of their classes, with copies to compare."""
 
-    def __init__(self, transform: Any) -> None:
+    def __init__(self) -> None:
         self._default_dtype = torch.get_default_dtype()
-        self._live: list[Mapping[str, Any]] = []
-        self._classes: set[type] = set()
-        self._watch(transform)
-        self._copies = _copy(self._live)
-        for cls in self._classes:
-            self._live.append(vars(cls))
-            self._copies.append(dict(vars(cls)))
+        self._objects: list[Any] = []
+        self._types: list[type] = []
+        self._classes: set[type] = {object}
+        self._live: list[Any] = []
+        self._copies: list[Any] = []
+        for hooks in global_hooks():
+            self.watch_items(hooks)
 
-    def _watch(self, step: Any) -> None:
+    def watch(self, holder: Any) -> None:
+        """Notice when one of its attributes is given another value."""
+        self._watch_class(holder)
+        self.watch_items(vars(holder))
+
+    def watch_items(self, items: Any) -> None:
+        """Notice when a list or a dict is edited."""
+        self._live.append(items)
+        self._copies.append(items.copy())
+
+    def watch_steps(self, step: Any) -> None:
+        """Notice any change to a transform or to those within it, an edit to a list of means included."""
         if (twin := known(step)) is None:
             return
-        self._live.append(vars(step))
-        self._classes.add(type(step))
+        self._watch_class(step)
+        self._watch_deeply(vars(step))
         if isinstance(twin, Container):
             if isinstance(twin.transforms, torch.nn.Module):
-                self._live.append(vars(twin.transforms))
+                self._watch_deeply(vars(twin.transforms))
             for child in twin.transforms:
-                self._watch(child)
+                self.watch_steps(child)
+
+    def _watch_deeply(self, attributes: dict[str, Any]) -> None:
+        self._live.append(attributes)
+        self._copies.append(_copy(attributes))
+
+    def _watch_class(self, holder: Any) -> None:
+        self._objects.append(holder)
+        self._types.append(type(holder))
+        for cls in set(type(holder).__mro__) - self._classes:
+            self._classes.add(cls)
+            self.watch_items(vars(cls))
 
     def is_current(self) -> bool:
         try:
-            return bool(self._copies == self._live) and self._default_dtype is torch.get_default_dtype()
-        except (ValueError, RuntimeError):  # A number gave way to an array, and the two do not compare.
+            same = self._copies == self._live and self._types == list(map(type, self._objects))
+        except (ValueError, RuntimeError):  # A value gave way to an array, and the two do not compare.
             return False
+        return same and self._default_dtype is torch.get_default_dtype()
 
 
 def _copy(value: Any) -> Any:

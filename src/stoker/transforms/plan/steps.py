@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from stoker.compat.torch_modules import is_altered
 from stoker.transforms.adoption import adopt
 from stoker.transforms.base import is_stock
 from stoker.transforms.containers import Chain, Container, Lambda
@@ -17,6 +18,19 @@ class Step(NamedTuple):
     @property
     def name(self) -> str:
         return str(getattr(self.original, "__name__", type(self.original).__name__))
+
+    @property
+    def why_unknown(self) -> str:
+        """Why a step has no twin."""
+        if isinstance(known(self.original), Container):
+            return "holds a step that is not fused"
+        if not type(self.original).__module__.startswith(("torchvision.", "stoker.")):
+            return "is neither Stoker's code nor torchvision's"
+        if type(self.original).__name__ == "Lambda":
+            return "calls a function of yours"
+        return (
+            "has a hook or a patch" if is_altered(self.original) else "is not among the steps that are fused"
+        )
 
 
 def known(step: Any) -> Any:

@@ -1,7 +1,6 @@
 """Programs for the core. The numbers here are those of csrc/program.h."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy.typing as npt
 from PIL import Image
 
 from stoker._native import INSTRUCTION_SIZE
-from stoker.transforms.arguments import Fill, Interpolation, Padding, as_interpolation, per_channel
+from stoker._native import MAX_BLUR_RADIUS as MAX_BLUR_RADIUS
 
 (
     SKIP,
@@ -28,30 +27,48 @@ from stoker.transforms.arguments import Fill, Interpolation, Padding, as_interpo
     SOLARIZE,
     AUTOCONTRAST,
     EQUALIZE,
-) = range(15)
-FILTERS = {"nearest": 0, "nearest-exact": 0, "bilinear": 1, "bicubic": 2}
+    TRANSPOSE,
+    BLUR,
+    LOOK_UP,
+    PERMUTE,
+    TENSOR_BLEND,
+    TENSOR_SATURATION,
+    TENSOR_HUE,
+    TENSOR_GREY,
+) = range(23)
+NEAREST, BILINEAR, BICUBIC = range(3)
 BORDERS = {"constant": 0, "edge": 1, "reflect": 2, "symmetric": 3}
-_PILLOW, _NEW_PILLOW, _TORCH = range(3)
+#: Whose rounding a resize has.
+_PILLOW, _NEW_PILLOW, TORCH = range(3)
+#: The core accepts every program whose images have no longer side, and whose factors are no larger.
+MAX_SIDE, MAX_FACTOR = 20_000, 1e6
 
 _ZEROS = (0,) * INSTRUCTION_SIZE
 
+#: An operation and its numbers. `LOOK_UP` has its 768 bytes instead.
+Instruction = tuple[Any, ...]
 #: Images x instructions x numbers.
 Table = npt.NDArray[np.float64]
 
 
 class Program:
-    """The instructions for one image, and the shape that they leave it in.
+    """A source of pixels, the instructions to run on them, and the shape that these leave.
 
-    For a batch of images of one shape, any number that does not change the shape may be an array.
+    For `Rows`, any number that does not change the shape may be an array with a value for each row.
     """
 
-    __slots__ = ("channels", "height", "instructions", "on_tensor", "width")
+    __slots__ = ("channels", "height", "instructions", "on_tensor", "source", "width")
 
-    def __init__(self, height: int, width: int, channels: int = 1) -> None:
+    def __init__(self, source: Any, height: int, width: int, channels: int = 1) -> None:
+        self.source = source
         self.height, self.width, self.channels = height, width, channels
         #: Whether the image stands for a tensor by now, which torch would resize and not Pillow.
         self.on_tensor = False
-        self.instructions: list[tuple[Any, ...]] = []
+        self.instructions: list[Instruction] = []
+
+    @staticmethod
+    def of(source: Any) -> "Program":
+        return Program(source, *source.shape)
 
     def add(self, *instruction: Any) -> None:
         self.instructions.append(instruction)
@@ -60,54 +77,38 @@ class Program:
         self.instructions.append((WINDOW, top, left, height, width, *border))
         self.height, self.width = height, width
 
-    def pad(self, padding: Padding, mode: str, fill: Fill) -> None:
-        left, top, right, bottom = padding
-        if any(padding):
-            border = BORDERS[mode], *(self._colour(fill) if mode == "constant" else ())
-            self.crop(-top, -left, self.height + top + bottom, self.width + left + right, *border)
-
-    def resize(self, height: int, width: int, interpolation: Interpolation) -> None:
+    def resize(self, height: int, width: int, filter: int) -> None:
         if min(height, width) < 1:
             raise ValueError(f"Resizing {self.height, self.width} to {height, width} leaves no pixels.")
-        style = _TORCH if self.on_tensor else _pillows_style()
-        self.instructions.append((RESIZE, height, width, FILTERS[as_interpolation(interpolation)], style))
+        self.instructions.append(
+            (RESIZE, height, width, filter, TORCH if self.on_tensor else pillows_style())
+        )
         self.height, self.width = height, width
-
-    def warp(self, matrix: Sequence[float], interpolation: Interpolation, fill: Fill) -> None:
-        self.add(WARP, *matrix, FILTERS[as_interpolation(interpolation)], *self._colour(fill))
-
-    def rotation(self, degrees: float, centre: Sequence[float] | None) -> list[float]:
-        """The matrix of a counter-clockwise turn. Pillow rounds it so that right angles are exact."""
-        angle = -math.radians(float(degrees) % 360)
-        cos, sin = round(math.cos(angle), 15), round(math.sin(angle), 15)
-        x, y = centre or self.centre
-        return [cos, sin, cos * -x + sin * -y + x, -sin, cos, sin * x + cos * -y + y]
 
     def make_grey(self, channels: int) -> None:
         self.add(GREY, channels)
         self.channels = channels
 
-    @property
-    def centre(self) -> tuple[float, float]:
-        return self.width / 2, self.height / 2
 
-    def _colour(self, fill: Fill) -> list[int]:
-        return [int(value) for value in per_channel(fill, self.channels)]
-
-
-def table_of_each(programs: Sequence[Program]) -> Table:
+def table_of_each(programs: Sequence[Program]) -> tuple[Table, bytes]:
+    """The instructions as numbers, and the look-up tables that they refer to."""
     longest = max(len(program.instructions) for program in programs)
     numbers: list[float] = []
+    look_ups: list[bytes] = []
     for program in programs:
         for instruction in program.instructions:
+            if instruction[0] == LOOK_UP:
+                look_ups.append(instruction[1])
+                instruction = (LOOK_UP, len(look_ups) - 1)
             numbers += instruction
             numbers += _ZEROS[len(instruction) :]
         numbers += _ZEROS * (longest - len(program.instructions))
-    return np.array(numbers, np.float64).reshape(len(programs), longest, INSTRUCTION_SIZE)
+    table = np.array(numbers, np.float64).reshape(len(programs), longest, INSTRUCTION_SIZE)
+    return table, b"".join(look_ups)
 
 
-def table_of_batch(program: Program, count: int) -> Table:
-    table = np.zeros((count, len(program.instructions), INSTRUCTION_SIZE))
+def table_of_rows(program: Program) -> Table:
+    table = np.zeros((len(program.source), len(program.instructions), INSTRUCTION_SIZE))
     for row, instruction in enumerate(program.instructions):
         for column, number in enumerate(instruction):
             if isinstance(number, np.ndarray) or number:
@@ -116,7 +117,7 @@ def table_of_batch(program: Program, count: int) -> Table:
 
 
 @functools.cache
-def _pillows_style() -> int:
+def pillows_style() -> int:
     """Recent versions resize a tall image's columns before its rows, which rounds differently."""
     tall = Image.frombytes("L", (9, 40), bytes(i * i % 251 for i in range(360)))
     rows_first = tall.resize((7, 40)).resize((7, 20))

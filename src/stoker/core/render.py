@@ -1,0 +1,86 @@
+"""The one way into the core: programs in, pixels out."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from stoker import _native
+from stoker._native import Output as Output
+from stoker.base.context import current, plain_path
+from stoker.base.timer import profiled
+from stoker.core.program import Program, table_of_each, table_of_rows
+from stoker.core.sources import Jpeg, Pixels, Rows, memory_of
+
+
+def render(programs: Sequence[Program], output: Output, out: npt.NDArray[Any]) -> list[float]:
+    """Run program i into `out[i]`, or one program on `Rows` into all of `out`.
+
+    Returns the seconds that each program took.
+    """
+    timer = current.context.timer
+    if isinstance(rows := programs[0].source, Rows):
+        table = table_of_rows(programs[0]) if len(programs) == 1 else table_of_each(programs)[0]
+        _native.render_rows(rows.array, rows.indices, table, output, out)
+        return []
+
+    table, look_ups = table_of_each(programs)
+    sources = [program.source for program in programs]
+    natives = tuple([source.native if type(source) is Jpeg else source for source in sources])
+    with profiled("decode" if type(sources[0]) is Jpeg else "render"):
+        declined, decoding, transforming = _native.render(natives, table, output, out, look_ups)
+    timer.add("transform", sum(transforming))
+    if any(decoding):
+        timer.add("decode", sum(decoding))
+        _count(sources, declined)
+    for place in declined:
+        with timer.stage("decode"), plain_path():
+            pixels = memory_of(sources[place].by_pillow())
+        _native.render((pixels,), table[place : place + 1], output, out[place : place + 1], look_ups)
+    return list(map(float.__add__, decoding, transforming))
+
+
+def _count(sources: list[Any], declined: list[int]) -> None:
+    usage = current.context.timer.used()
+    for place, source in enumerate(sources):
+        if type(source) is Jpeg and not source.counted:
+            source.counted = True
+            if place in declined:
+                usage.pillow_images["damaged JPEG"] += 1
+            else:
+                usage.native_images += 1
+
+
+def render_pixels(program: Program) -> Pixels:
+    """The result as an HWC array."""
+    out = np.empty((1, program.height, program.width, program.channels), np.uint8)
+    render([program], bytes_output(program.channels, True), out)
+    return out[0]  # type: ignore[no-any-return]
+
+
+def table_output(
+    table: torch.Tensor, channels_last: bool, mean: Sequence[float] = (), std: Sequence[float] = ()
+) -> Output:
+    """Gives `table[channel, level]` for a level. `mean` and `std` only hint at a faster way to the same."""
+    content = table.contiguous().view(torch.uint8).numpy().tobytes()
+    return Output(content, table.itemsize, channels_last, mean or [0] * len(table), std or [1] * len(table))
+
+
+def levels(channels: int) -> torch.Tensor:
+    """The table that changes nothing."""
+    return torch.arange(256, dtype=torch.uint8, device="cpu").expand(channels, 256)
+
+
+@functools.cache
+def bytes_output(channels: int, channels_last: bool) -> Output:
+    return table_output(levels(channels), channels_last)
+
+
+@functools.cache
+def unit_output(channels: int, channels_last: bool, divides: bool) -> Output:
+    """Floats from 0 to 1. Dividing by 255 and multiplying by its reciprocal round differently."""
+    table = levels(channels).float()
+    return table_output(table / 255 if divides else table * (1 / 255), channels_last)

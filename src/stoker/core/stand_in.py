@@ -1,0 +1,105 @@
+"""A faster function in the place of a plain one, once it has been seen to give the same."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import torch
+from PIL import Image
+
+from stoker.base.context import current, plain_path
+from stoker.base.timer import StageTimer
+from stoker.core.sources import Pixels
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+#: Calls the function that it is given on some examples, and yields the results.
+Trial = Callable[[Callable[..., Any]], Iterable[Any]]
+
+
+class StandIn:
+    """`fast` takes the arguments of `plain`, and returns `NotImplemented` to leave a call to it.
+
+    Libraries change, so the first call in a process runs `trial` on both and compares the results.
+    """
+
+    def __init__(self, name: str, plain: Callable[..., Any], fast: Callable[..., Any], trial: Trial) -> None:
+        self._name, self._plain, self._fast, self._trial = name, plain, fast, trial
+        self._agrees: bool | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._agrees is None:
+            self._compare()
+        if not self._agrees:
+            current.context.timer.used().mismatches.add(self._name)
+            return self._plain(*args, **kwargs)
+        try:
+            result = self._fast(*args, **kwargs) if args else NotImplemented
+        except Exception as error:
+            failure = error.with_traceback(None)
+        else:
+            return self._plain(*args, **kwargs) if result is NotImplemented else result
+        result = self._plain(*args, **kwargs)  # This raises too if the arguments are at fault.
+        current.context.timer.used().note_failure(self._name, failure)
+        return result
+
+    def _compare(self) -> None:
+        context = current.context
+        # A timer of its own keeps the examples out of the statistics.
+        timer, context.timer = context.timer, StageTimer()
+        try:
+            with plain_path():
+                expected = list(map(_summary, self._trial(self._plain)))
+            self._agrees = expected == list(map(_summary, self._trial(self._fast)))
+        except Exception:  # So a library that has changed its arguments is reported as a mismatch.
+            self._agrees = False
+        finally:
+            context.timer = timer
+
+
+def _summary(result: Any) -> Any:
+    if isinstance(result, Image.Image):
+        return type(result), result.mode, result.size, result.info, result.tobytes()
+    if isinstance(result, torch.Tensor):
+        return type(result), result.dtype, result.shape, result.stride(), result.numpy().tobytes()
+    return result
+
+
+def accelerated(kind: type, fast: Callable[..., Any], trial: Trial) -> Callable[[Function], Function]:
+    """Give one of Stoker's functions a stand-in for plain tensors, or for PIL images within a task."""
+
+    def decorate(plain: Function) -> Function:
+        stand_in = StandIn(f"{plain.__module__}.{plain.__name__}", plain, fast, trial)
+
+        @functools.wraps(plain)
+        def wrapper(image: Any, *args: Any, **kwargs: Any) -> Any:
+            if kind is torch.Tensor:
+                suits = type(image) is kind and current.context.fuse and not is_traced() and image.is_cpu
+            else:
+                suits = isinstance(image, kind) and current.context.deferral is not None
+            return (stand_in if suits else plain)(image, *args, **kwargs)
+
+        return cast(Function, wrapper)
+
+    return decorate
+
+
+def is_traced() -> bool:
+    """A compiler would take the core's result for a constant."""
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def noise(channels: int = 3) -> Pixels:
+    """An example image, HWC, with levels from 9 to 240."""
+    return np.random.default_rng(0).integers(9, 241, (67, 75, channels), np.uint8)
+
+
+def on_tensors(*arguments: tuple[Any, ...], dtype: torch.dtype = torch.uint8) -> Trial:
+    """A trial with each of these further arguments, on an image in each layout."""
+
+    def trial(function: Callable[..., Any]) -> Iterable[Any]:
+        for rest in arguments:
+            interleaved = torch.from_numpy(noise()).to(dtype).permute(2, 0, 1)
+            yield from (function(image, *rest) for image in (interleaved.contiguous(), interleaved))
+
+    return trial

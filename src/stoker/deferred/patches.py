@@ -1,0 +1,92 @@
+"""Replacing other libraries' functions for as long as some task needs that, and no longer."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from stoker.base.context import current
+from stoker.compat.definitions import home_of
+from stoker.core.stand_in import StandIn, Trial
+
+_ABSENT = object()
+
+
+class Patch(NamedTuple):
+    #: A class, a module or a dict.
+    owner: Any
+    key: Any
+    replacement: Any
+
+
+class Patches:
+    """Applied while anyone holds them. Threads share them, so each replacement checks whom it runs for."""
+
+    def __init__(self, find: Callable[[], Iterable[Patch]]) -> None:
+        self._find = find
+        self._applied: list[tuple[Patch, Any]] = []
+        self._holders = 0
+        self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.RLock()
+
+    def hold(self) -> None:
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                for patch in self._find():
+                    self._applied.append((patch, look_up(patch.owner, patch.key)))
+                    _put(*patch)
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            while not self._holders and self._applied:
+                (owner, key, replacement), original = self._applied.pop()
+                if look_up(owner, key) is replacement:  # Or someone has patched it since, which stays.
+                    _put(owner, key, original)
+
+
+def look_up(owner: Any, key: Any) -> Any:
+    return (owner if type(owner) is dict else vars(owner)).get(key, _ABSENT)
+
+
+def _put(owner: Any, key: Any, value: Any) -> None:
+    if type(owner) is dict:
+        owner[key] = value
+    elif value is _ABSENT:
+        delattr(owner, key)
+    else:
+        setattr(owner, key, value)
+
+
+class Hook:
+    """A stand-in for a library's function, which acts only within a task that defers images."""
+
+    def __init__(self, fast: Callable[..., Any], trial: Trial) -> None:
+        self._fast, self._trial = fast, trial
+        self._wrappers: dict[Any, Any] = {}
+
+    def wrapper(self, function: Any) -> Any:
+        """What takes the place of `function`. A function that the user has put there stays."""
+        if function not in self._wrappers:
+            is_the_librarys = home_of(function).startswith(("PIL.", "torchvision."))
+            self._wrappers[function] = self._wrap(function) if is_the_librarys else function
+        return self._wrappers[function]
+
+    def patch(self, owner: Any, key: Any) -> Patch:
+        return Patch(owner, key, self.wrapper(look_up(owner, key)))
+
+    def _wrap(self, plain: Any) -> Any:
+        stand_in = StandIn(f"{plain.__module__}.{plain.__qualname__}", plain, self._fast, self._trial)
+
+        @functools.wraps(plain)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return (plain if current.context.deferral is None else stand_in)(*args, **kwargs)
+
+        # TorchScript, in another thread, must read the library's own source.
+        vars(wrapper)["__prepare_scriptable__"] = lambda: plain
+        return wrapper
