@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 from stoker.datasets.shards.tar import DamagedShard
@@ -22,8 +23,8 @@ class _Compression(NamedTuple):
 _COMPRESSIONS = (
     # With no name and no time in it, the same samples give the same bytes.
     _Compression((".tar.gz", ".tgz"), rb"\x1f", gzip.open, lambda f: gzip.GzipFile("", "wb", 6, f, mtime=0)),
-    _Compression((".tar.bz2", ".tbz2"), rb"BZh\d1AY&SY", bz2.open, lambda f: bz2.BZ2File(f, "wb")),
-    _Compression((".tar.xz", ".txz"), rb"\xfd7zXZ\0", lzma.open, lambda f: lzma.LZMAFile(f, "wb")),
+    _Compression((".tar.bz2", ".tbz2"), rb"BZh\d1AY&SY", bz2.open, partial(bz2.open, mode="wb")),
+    _Compression((".tar.xz", ".txz"), rb"\xfd7zXZ\0", lzma.open, partial(lzma.open, mode="wb")),
 )
 _OTHER_FORMATS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"PK\x03\x04": "zip"}
 
