@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from shard_helpers import labels, numbered, pack, placed
+from shard_helpers import labels, numbered, pack, picture, placed
 
 from stoker.datasets import TarShards, write_shards
 
@@ -99,3 +99,46 @@ def test_a_folders_name_is_no_pattern(tmp_path, name):
     shard = pack(tmp_path / name / "s.tar", [("a.cls", b"1")])
     locations = [shard, Path(shard).parent] + [tmp_path / name / "*.tar"] * ("{" not in name)
     assert [labels(TarShards(location)) for location in locations] == [[1]] * len(locations)
+
+
+@pytest.mark.parametrize("mode", ["I;16", "P", "L", "RGBA"])
+@pytest.mark.parametrize("fields", [None, ["png"], ["image"]])
+def test_an_image_that_no_transform_is_for_stays_as_stored(tmp_path, mode, fields):
+    url = pack(tmp_path / "a.tar", [("a.png", picture("PNG", mode))])
+
+    def first(**options):
+        (sample,) = TarShards(url, fields=fields, **options)
+        return sample[0 if fields else "png"]
+
+    assert first().mode == mode
+    if mode != "I;16":
+        assert first(mode="RGB").mode == first(transform=lambda image: image).mode == "RGB"
+
+
+def test_names_with_dots_give_a_warning_and_then_their_own_samples(tmp_path):
+    files = {"jpg": picture("JPEG"), "cls": b"1", "txt.gz": gzip.compress(b"purr")}
+    url = pack(
+        tmp_path / "a.tar", [(f"v1.0/cat.{n}.{suffix}", files[suffix]) for n in range(3) for suffix in files]
+    )
+    with pytest.warns(UserWarning, match="9 files .* make one sample.*dotted_keys=True"):
+        assert len(list(TarShards(url))) == 1
+    assert len(list(TarShards(url, dotted_keys=False))) == 1
+    with pytest.raises(ValueError, match=r"no field 'jpg'.*dotted_keys=True"):
+        list(TarShards(url, fields=["jpg"], dotted_keys=False))
+    stream, resumed = (TarShards(url, 2, fields=["__key__", "txt.gz"], dotted_keys=True) for _ in range(2))
+    with placed():
+        first = next(iter(stream))
+        resumed.load_state_dict(stream.state_dict())
+        assert sorted([first, *resumed]) == [(f"v1.0/cat.{n}", "purr") for n in range(3)]
+
+
+def test_any_image_is_the_one_that_no_other_field_names(tmp_path):
+    members = [
+        ("a.mask.png", picture("PNG", "P")),
+        ("a.png", picture("PNG", "L")),
+        ("a.jpg", picture("JPEG")),
+    ]
+    url = pack(tmp_path / "a.tar", members)
+    assert [image.mode for image in next(iter(TarShards(url, fields=["image", "png"])))] == ["RGB", "L"]
+    with pytest.warns(UserWarning, match=r"fits \['png', 'jpg'\]"):
+        list(TarShards(url, fields=["image"]))

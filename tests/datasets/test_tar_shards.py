@@ -61,7 +61,7 @@ def test_fields_picks_a_tuple_and_decodes_nothing_else(tmp_path):
         shards = TarShards(url, fields=(image, "cls", "__key__", "__url__"))
         assert [(image.mode, *rest) for image, *rest in shards] == [
             ("RGB", 1, "a", url),
-            ("RGB", 2, "b", url),
+            ("RGBA", 2, "b", url),
         ]
     with pytest.raises(ValueError, match=r"'b' of .*a.tar has no field 'jpg', only \['cls', 'png'\]"):
         list(TarShards(url, fields=["jpg"]))

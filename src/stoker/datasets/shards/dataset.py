@@ -16,7 +16,7 @@ from stoker.base.streams import StreamInfo, get_stream_info, rank_and_world_size
 from stoker.datasets.base import check_transforms
 from stoker.datasets.shards.fields import Decoder
 from stoker.datasets.shards.order import Pass, Position, deal, mix
-from stoker.datasets.shards.samples import SampleMaker
+from stoker.datasets.shards.samples import DEFAULT_MODE, SampleMaker
 from stoker.datasets.shards.storage import HTTP_OPTIONS, Storage
 from stoker.datasets.shards.urls import Location, is_http, list_shards, shown
 from stoker.transforms.plan import plan_for
@@ -36,13 +36,16 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         transform: For the first of `fields`, or else the sample's image.
         target_transform: For the second of `fields`, or else "cls".
         transforms: For all of `fields` together, or else the dict.
-        mode: The Pillow mode for JPEGs and for the image that `transform` is for. None keeps each file's own.
+        mode: The Pillow mode for JPEGs and for the image that a transform is for. None keeps each file's own.
+            Where you give one, it is for the sample's first image with or without a transform.
+        dotted_keys: Whether a sample's name ends at the last dot, as in "cat.1.jpg", and not at the first.
         decoders: Functions of a field's bytes by suffix, beside or in place of the built-in ones.
         storage_options: Passed to fsspec. For HTTP: `headers`, and `timeout` in seconds.
         retries: How often in a row a failed remote read is tried again, from its offset.
     """
 
     shards_itself = True
+    dotted_keys: bool | None = None
 
     def __init__(
         self,
@@ -53,7 +56,8 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         transforms: Callable[..., Any] | None = None,
-        mode: str | None = "RGB",
+        mode: str | None = DEFAULT_MODE,
+        dotted_keys: bool | None = None,
         decoders: Mapping[str, Decoder] | None = None,
         storage_options: Mapping[str, Any] | None = None,
         retries: int = 8,
@@ -79,6 +83,7 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         self.target_transform = target_transform
         self.transforms = transforms
         self.mode = mode
+        self.dotted_keys = dotted_keys
         self.decoders = {suffix.lower(): decoder for suffix, decoder in (decoders or {}).items()}
         self.retries = retries
         self._epoch = 0
@@ -109,10 +114,11 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
             saved = loaded["position"]
             position = Position(**saved | {"references": bytearray(saved["references"] or b"")})
         self._newest = setup, position
-        maker = SampleMaker(self.fields, self.decoders, self.mode)
+        maker = SampleMaker(self.fields, self.decoders, self.mode, self.dotted_keys)
         shares = deal(self.urls, info.reader, info.num_readers, position)
         storage = Storage(self.storage_options, self.retries)
-        return self._samples(Pass(shares, position, self.shuffle, storage, maker.wants, info.report), maker)
+        way = Pass(shares, position, self.shuffle, storage, maker.wants, info.report, bool(self.dotted_keys))
+        return self._samples(way, maker)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the newest iterator is. The shuffle buffer takes 20 bytes a sample."""
@@ -157,6 +163,7 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
             "number of shards": len(self.urls),
             "checksum of the shards' names": zlib.crc32(os.fsencode(names)),
             "shuffle": self.shuffle,
+            "dotted_keys": self.dotted_keys or None,  # As a checkpoint that lacks it gives.
         }
 
     def _start(self, info: StreamInfo) -> Position:

@@ -4,11 +4,9 @@ import hashlib
 import itertools
 import math
 import struct
-import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from gzip import BadGzipFile
 from typing import NamedTuple
 
 from stoker.datasets.shards.storage import Storage
@@ -17,8 +15,6 @@ from stoker.datasets.shards.urls import shown
 
 #: Where a sample in the shuffle buffer came from: the number of its share, its start and its end.
 REFERENCE = struct.Struct("<IQQ")
-
-_READ_ERRORS = (OSError, EOFError, zlib.error)
 
 
 class Share(NamedTuple):
@@ -83,6 +79,7 @@ class Pass:
     storage: Storage
     wanted: Callable[[str], bool]
     report: Callable[[Exception, str | None], None]
+    dotted_keys: bool = False
 
     def samples(self) -> Generator[Found, None, None]:
         position, references = self.position, self.position.references
@@ -113,11 +110,11 @@ class Pass:
             try:
                 for sample in self._read_on(share):
                     yield number, sample
-            except _READ_ERRORS as error:
+            except OSError as error:
                 lost = f"the samples after its first {position.passed} are lost"
                 self._leave(number)
                 # Every reader of a shared shard meets the same damage: one speaks for all.
-                if share.mine.start == 0 or not _is_damage(error):
+                if share.mine.start == 0 or not isinstance(error, DamagedShard):
                     self._report(error, share.url, lost)
             else:
                 self._leave(number)
@@ -130,7 +127,7 @@ class Pass:
             return (first + count) % share.turns in share.mine and self.wanted(suffix)
 
         with self.storage.open(share.url) as file:
-            for sample in read_samples(file, position.offset, wanted):
+            for sample in read_samples(file, position.offset, wanted, dotted_keys=self.dotted_keys):
                 is_mine = position.passed % share.turns in share.mine
                 position.offset, position.passed = sample.end, position.passed + 1
                 if sample.is_last:
@@ -151,9 +148,9 @@ class Pass:
             try:
                 with self.storage.open(url, sparse=True) as file:
                     for _, start, end in group:
-                        sample = read_sample(file, start, end, self.wanted)
+                        sample = read_sample(file, start, end, self.wanted, self.dotted_keys)
                         found[number, start, end] = number, sample
-            except _READ_ERRORS as error:
+            except OSError as error:
                 self._report(error, url, "its samples in the checkpoint's shuffle buffer are lost")
         references[:] = b"".join(REFERENCE.pack(*place) for place in places if place in found)
         return [found[place] for place in places if place in found]
@@ -169,7 +166,3 @@ class Pass:
         )
         error.__cause__ = cause
         self.report(error, name)
-
-
-def _is_damage(error: Exception) -> bool:
-    return isinstance(error, DamagedShard | BadGzipFile | EOFError | zlib.error)
