@@ -216,7 +216,5 @@ def test_a_forked_worker_does_not_copy_the_paths():
     assert growth_of_a_forked_reader(list(packed)) > 8e6
 
 
-def test_every_exported_name_exists_and_others_point_to_torchvision():
+def test_every_exported_name_exists():
     assert all(getattr(datasets, name).__name__ == name for name in datasets.__all__)
-    with pytest.raises(AttributeError, match=r"use torchvision\.datasets\.SVHN"):
-        _ = datasets.SVHN

@@ -64,8 +64,3 @@ def test_a_subclass_still_gets_what_the_constructor_was_given(arguments, name, g
 def test_the_folder_module_is_reached_as_an_attribute(monkeypatch):
     monkeypatch.delitem(vars(datasets), "folder", raising=False)
     assert datasets.folder.IMG_EXTENSIONS == torchvision.datasets.folder.IMG_EXTENSIONS
-
-
-def test_asking_for_the_v2_wrapper_names_its_replacement():
-    with pytest.raises(AttributeError, match='targets="tensors"'):
-        _ = datasets.wrap_dataset_for_transforms_v2

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-import stoker.io
 from stoker.io import decode_image, read, read_file, read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(deprecated|DEPRECATED)")
@@ -175,8 +174,6 @@ def test_wrong_arguments_say_what_is_right():
         decode_image(b"", mode="grey")
     with pytest.raises(RuntimeError, match="one-dimensional uint8"):
         decode_image(torch.zeros(3, 4, 4))
-    with pytest.raises(AttributeError, match="torchvision"):
-        _ = stoker.io.write_png
 
 
 @pytest.mark.parametrize("caught", [RuntimeError, OSError])

@@ -83,12 +83,6 @@ def test_v2_is_the_same_implementation():
     assert all(getattr(functions, name) is getattr(F, name) for name in F.__all__)
 
 
-@pytest.mark.parametrize("module", ["transforms", "transforms.v2", "transforms.functional", "tv_tensors"])
-def test_a_missing_name_points_to_torchvision(module):
-    with pytest.raises(AttributeError, match=rf"torchvision\.{module} has it, use torchvision's"):
-        _ = importlib.import_module(f"stoker.{module}").ElasticTransform
-
-
 @pytest.mark.parametrize("call", FIXED, ids=lambda call: call[0])
 def test_fixed_transforms_give_torchvisions_values(call):
     name, *arguments = call

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from stoker.compat.torchvision_names import hand_on
+
 if TYPE_CHECKING:
     from stoker.datasets.array import ArrayDataset
     from stoker.datasets.cifar import CIFAR10, CIFAR100
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from stoker.datasets.shards.writer import write_shards
     from stoker.datasets.split import stratified_split
     from stoker.datasets.table import TableDataset
+    from stoker.datasets.v2_targets import wrap_dataset_for_transforms_v2
+    from stoker.datasets.vision import VisionDataset
     from stoker.datasets.voc import VOCDetection, VOCSegmentation
     from stoker.datasets.wrappers import CachedDataset, TransformedDataset
 
@@ -36,7 +40,9 @@ __all__ = [
     "TransformedDataset",
     "VOCDetection",
     "VOCSegmentation",
+    "VisionDataset",
     "stratified_split",
+    "wrap_dataset_for_transforms_v2",
     "write_shards",
 ]
 
@@ -56,6 +62,8 @@ _MODULES = {
     "TableDataset": "table",
     "TarShards": "shards.dataset",
     "write_shards": "shards.writer",
+    "wrap_dataset_for_transforms_v2": "v2_targets",
+    "VisionDataset": "vision",
     "VOCDetection": "voc",
     "VOCSegmentation": "voc",
     "CachedDataset": "wrappers",
@@ -67,14 +75,7 @@ if not TYPE_CHECKING:  # A type checker would take every misspelt name to exist.
     def __getattr__(name):
         if name in _MODULES:
             return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
-        if name == "folder":  # Programs written for torchvision reach for `folder.default_loader`.
-            return importlib.import_module(f"{__name__}.folder")
-        if name == "wrap_dataset_for_transforms_v2":  # torchvision's takes only its own datasets.
-            raise AttributeError(f'Stoker needs no {name}: give its VOC and COCO datasets targets="tensors".')
-        raise AttributeError(
-            f"stoker.datasets has no {name!r}. If it is one of torchvision's, use "
-            f"torchvision.datasets.{name}, which works with Stoker's loader and transforms."
-        )
+        return hand_on(__name__, name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -1,12 +1,11 @@
 """Transforms for PIL images, tensors, arrays and their targets, with torchvision's names and arguments."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from stoker.compat.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import hand_on
 from stoker.transforms import functional as functional
 from stoker.transforms.arguments import InterpolationMode
-from stoker.transforms.augment import AutoAugment, RandAugment, TrivialAugmentWide
+from stoker.transforms.augment import AugMix, AutoAugment, RandAugment, TrivialAugmentWide
 from stoker.transforms.base import Transform
 from stoker.transforms.color import (
     RGB,
@@ -62,6 +61,7 @@ from stoker.transforms.warps import RandomAffine, RandomPerspective, RandomRotat
 
 __all__ = [
     "RGB",
+    "AugMix",
     "AutoAugment",
     "AutoAugmentPolicy",
     "CenterCrop",
@@ -123,5 +123,4 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        # v2 is built from this module's names, so it cannot be imported before they exist.
-        return importlib.import_module(f"{__name__}.v2") if name == "v2" else refuse_name(__name__, name)
+        return hand_on(__name__, name)

@@ -10,6 +10,7 @@ from typing import Any
 import PIL.Image
 import torch
 
+from stoker.compat.torchvision_enums import SharedInterpolationMode
 from stoker.tv_tensors.kinds import kind_of, kind_of_type
 
 #: Height and width.
@@ -22,7 +23,7 @@ Fill = float | Sequence[float] | None
 Fills = Fill | Mapping[Any, Fill]
 
 
-class InterpolationMode(enum.StrEnum):
+class InterpolationMode(SharedInterpolationMode):
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"

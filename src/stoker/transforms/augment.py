@@ -2,13 +2,14 @@
 
 import enum
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
 from stoker.transforms import functional as F
 from stoker.transforms.arguments import (
+    Fill,
     Fills,
     Interpolation,
     InterpolationMode,
@@ -19,10 +20,11 @@ from stoker.transforms.arguments import (
 )
 from stoker.transforms.base import Photometric
 from stoker.transforms.functional.conversion import white
-from stoker.transforms.functional.inputs import TARGETS, tensor_from_array
+from stoker.transforms.functional.inputs import TARGETS, photometric_on_tensors, tensor_from_array
 from stoker.transforms.policies import AutoAugmentPolicy, pairs_of
 from stoker.transforms.rng import Rng, fresh_rng
 from stoker.transforms.samples import roles_of
+from stoker.tv_tensors.kinds import kind_of
 
 #: Names of operations with their magnitudes, in the order in which they run.
 Operations = list[tuple[str, float]]
@@ -79,7 +81,10 @@ class Augmenting(Photometric):
 
     def operate(self, image: Any, name: str, magnitude: float) -> Any:
         """Run one operation. For Solarize the magnitude is the threshold, as a share of white."""
-        mode, fill = self.interpolation, fill_for(image, self.fill)
+        return self._operate(image, name, magnitude, fill_for(image, self.fill))
+
+    def _operate(self, image: Any, name: str, magnitude: float, fill: Fill) -> Any:
+        mode = self.interpolation
         along = (1, 0) if name.endswith("X") else (0, 1)
         match name:
             case "Identity":
@@ -182,3 +187,84 @@ class TrivialAugmentWide(Augmenting):
     def draw(self, rng: Rng, size: Size) -> Operations:
         name, levels = _CHOICES[rng.below(len(_CHOICES))], self.num_magnitude_bins
         return [(name, self._magnitude(rng, size, name, rng.below(levels), levels))]
+
+
+class Mixture(NamedTuple):
+    chains: list[Operations]
+    #: The seed of the weights, of which each image of a batch gets its own.
+    seed: int
+
+
+class AugMix(Augmenting):
+    """Blend the image with `mixture_width` copies, each put through a chain of random operations.
+
+    A chain has `chain_depth` operations, or one to three if that is not positive. `all_ops=False` leaves out
+    brightness, colour, contrast and sharpness.
+    """
+
+    _shown = ("severity", "mixture_width", "chain_depth", "alpha", "all_ops", "interpolation", "fill")
+    _LEVELS = 10
+
+    def __init__(
+        self,
+        severity: int = 3,
+        mixture_width: int = 3,
+        chain_depth: int = -1,
+        alpha: float = 1.0,
+        all_ops: bool = True,
+        interpolation: Interpolation = InterpolationMode.BILINEAR,
+        fill: Fills = None,
+    ) -> None:
+        super().__init__(interpolation, fill)
+        if not 1 <= severity <= self._LEVELS:
+            raise ValueError(f"severity lies between 1 and {self._LEVELS}, so it cannot be {severity}.")
+        if alpha <= 0 or mixture_width < 1:
+            raise ValueError(f"alpha and mixture_width must be positive, not {alpha} and {mixture_width}.")
+        self.severity = severity
+        self.mixture_width = mixture_width
+        self.chain_depth = chain_depth
+        self.alpha = alpha
+        self.all_ops = all_ops
+
+    def _longest_shift(self, side: int) -> float:
+        return side / 3
+
+    def draw(self, rng: Rng, size: Size) -> Mixture:
+        choices = [name for name in _CHOICES if name != "Identity" and (self.all_ops or name not in _ENHANCE)]
+
+        def operation() -> tuple[str, float]:
+            name = choices[rng.below(len(choices))]
+            magnitude = self._magnitude(rng, size, name, rng.below(self.severity), self._LEVELS)
+            return name, magnitude - 4 if name == "Posterize" else magnitude  # It keeps four bits at most.
+
+        def chain() -> Operations:
+            return [
+                operation() for _ in range(self.chain_depth if self.chain_depth > 0 else 1 + rng.below(3))
+            ]
+
+        return Mixture([chain() for _ in range(self.mixture_width)], rng.bits())
+
+    def weights(self, seed: int, count: int) -> torch.Tensor:
+        """For each of `count` images, the shares of the original and of each chain."""
+        rng = np.random.default_rng(seed)
+        original = rng.beta(self.alpha, self.alpha, (count, 1))
+        chains = rng.dirichlet([self.alpha] * self.mixture_width, count) * (1 - original)
+        return torch.from_numpy(np.hstack([original, chains])).float()
+
+    def transform(self, inpt: Any, params: Any) -> Any:
+        fill, own_axes = fill_for(inpt, self.fill), 4 if kind_of(inpt) == "Video" else 3
+        chains: list[Operations] = [[], *params.chains]  # The first is the original.
+
+        # On tensors whatever the input, as under torchvision.
+        @photometric_on_tensors
+        def mix(image: torch.Tensor) -> torch.Tensor:
+            weights = self.weights(params.seed, len(image) if image.ndim > own_axes else 1).to(image.device)
+            total = torch.zeros((), device=image.device)
+            for chain, share in zip(chains, weights.T, strict=True):
+                changed = image
+                for name, magnitude in chain:
+                    changed = self._operate(changed, name, magnitude, fill)
+                total = total + share.view(-1, *[1] * (image.ndim - 1)) * changed
+            return total.to(image.dtype)
+
+        return mix(inpt)

@@ -4,10 +4,10 @@ A policy is 25 pairs of operations. Each is written as its name, its probability
 magnitude from 0 to 9.
 """
 
-import enum
+from stoker.compat.torchvision_enums import SharedEnum
 
 
-class AutoAugmentPolicy(enum.Enum):
+class AutoAugmentPolicy(SharedEnum):
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"

@@ -6,7 +6,7 @@ to know them. It is imported when one of the names is first used, not before.
 
 from typing import TYPE_CHECKING, Any
 
-from stoker.compat.torchvision_names import installed_tv_tensors, refuse_name
+from stoker.compat.torchvision_names import hand_on, installed_tv_tensors
 from stoker.tv_tensors import standalone
 
 __all__ = ["BoundingBoxFormat", "BoundingBoxes", "Image", "KeyPoints", "Mask", "TVTensor", "wrap"]
@@ -25,7 +25,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
-            refuse_name(__name__, name)
+            return hand_on(__name__, name)
         # Old versions of torchvision lack KeyPoints.
         globals()[name] = found = getattr(installed_tv_tensors(), name, getattr(standalone, name))
         return found

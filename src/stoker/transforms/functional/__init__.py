@@ -6,7 +6,7 @@ and returns the same type.
 
 from typing import TYPE_CHECKING
 
-from stoker.compat.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import hand_on
 from stoker.transforms.arguments import InterpolationMode
 from stoker.transforms.functional.color import (
     adjust_brightness,
@@ -121,4 +121,4 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        refuse_name(__name__, name)
+        return hand_on(__name__, name)

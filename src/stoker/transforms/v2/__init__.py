@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stoker import transforms
-from stoker.compat.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import hand_on
 from stoker.transforms import *  # noqa: F403
 from stoker.transforms import containers
 from stoker.transforms.v2 import functional as functional
@@ -22,4 +22,4 @@ class Lambda(containers.Lambda):  # type: ignore[no-redef]
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        refuse_name(__name__, name)
+        return hand_on(__name__, name)

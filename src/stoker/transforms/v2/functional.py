@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from stoker.compat.torchvision_names import refuse_name
+from stoker.compat.torchvision_names import hand_on
 from stoker.transforms import functional
 from stoker.transforms.functional import *  # noqa: F403
 
@@ -11,4 +11,4 @@ __all__ = functional.__all__
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        refuse_name(__name__, name)
+        return hand_on(__name__, name)
