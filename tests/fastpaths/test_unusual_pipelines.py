@@ -92,6 +92,30 @@ def test_steps_that_leave_arrays_alone_do_so_in_whole_batches(steps):
     assert_same(load(dataset), load(dataset, fuse=False))
 
 
+ON_GREY = [
+    ("RandomRotation", (17, 17)),
+    ("RandomRotation", (17, 17), BILINEAR),
+    ("RandomAffine", (9, 9), None, (1.2, 1.2), (5, 5)),
+    ("Resize", 15),
+    ("Resize", 31, BICUBIC),
+    ("RandomAutocontrast", 1),
+    ("RandomAdjustSharpness", 1.7, 1),
+    ("ColorJitter", None, (0.7, 0.7)),
+]
+
+
+@pytest.mark.parametrize("call", ON_GREY, ids=lambda call: call[0])
+def test_grey_arrays_with_a_channel_axis_get_pillows_pixels_fused_or_not(call):
+    name, *arguments = call
+    pixels = np.random.default_rng(0).integers(20, 230, (2, 20, 24, 3), np.uint8)
+    grey = [Image.fromarray(image).convert("L") for image in pixels]
+    expected = torch.stack([classic.ToTensor()(getattr(classic, name)(*arguments)(image)) for image in grey])
+    for array, first in (pixels, [T.Grayscale()]), (np.stack(grey)[..., None], []):
+        steps = T.Compose([*first, getattr(T, name)(*arguments), T.ToTensor()])
+        for fuse in True, False:
+            assert torch.equal(load(datasets.ArrayDataset(array, transform=steps), fuse=fuse)[0][0], expected)
+
+
 def test_tv_images_are_stacked_channels_last_unfused_too(root):
     dataset = datasets.ImageFolder(root, T.Compose([T.ToImage(), T.ToChannelsLast()]))
     assert load(dataset, fuse=False)[0][0].is_contiguous(memory_format=torch.channels_last)

@@ -64,8 +64,9 @@ def _image_function(function: Function, *, moves: bool, pillow: bool) -> Functio
         raise not_an_image(img)
 
     def on_array(array: npt.NDArray[Any], args: Any, kwargs: Any) -> Any:
-        if pillow and array.dtype == np.uint8 and array.shape[2:] in ((), (3,)):
-            result = np.array(function(PIL.Image.fromarray(array), *args, **kwargs))
+        if pillow and array.dtype == np.uint8 and array.shape[2:] in ((), (1,), (3,)):
+            image = PIL.Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+            result = np.array(function(image, *args, **kwargs))
             return np.atleast_3d(result) if array.ndim == 3 else result
         result = on_tensor(tensor_from_array(array), args, kwargs).permute(1, 2, 0).numpy()
         return np.ascontiguousarray(result[..., 0] if array.ndim == 2 and result.shape[2] == 1 else result)
