@@ -1,6 +1,6 @@
 # `make demo` and `make test` each set up a virtual environment of their own on first use.
 PYTHON ?= python3
-CORE := pyproject.toml CMakeLists.txt $(wildcard csrc/*)
+CORE := pyproject.toml CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 
 .PHONY: demo test clean
 

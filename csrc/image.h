@@ -8,10 +8,16 @@
 #include <cstring>
 #include <memory>
 
+#include "compiler.h"
+
 namespace stoker {
 
 // Kernels may read this many bytes past any pixel, and write as many past a row of a fresh image.
 inline constexpr size_t kSlack = 64;
+
+// Together these keep every count of an image's bytes within an int.
+inline constexpr int kMaxSide = 1 << 20;
+inline constexpr int64_t kMaxPixels = 1 << 29;
 
 using Colour = std::array<uint8_t, 3>;
 
@@ -90,7 +96,7 @@ private:
 
 // Rows of a crop are too short for the processor to see the next one coming.
 inline void prefetch(const uint8_t* start, size_t count) {
-    for (size_t i = 0; i < count; i += 64) __builtin_prefetch(start + i);
+    for (size_t i = 0; i < count; i += 64) prefetch_line(start + i);
 }
 
 // A memcpy without the call, which would dominate on the rows of small images.

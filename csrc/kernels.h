@@ -45,6 +45,19 @@ using Matrix = std::array<double, 6>;
 // Whole vectors, and whole pixels of three channels.
 inline constexpr size_t kNormalizePeriod = 48;
 
+// The coefficients of one 8x8 block of a JPEG, row by row.
+struct alignas(32) Block {
+    // Takes what a decoder writes beyond the block, which spares it a branch.
+    static constexpr int kSpare = 64;
+
+    int16_t values[80];
+};
+
+// `from_ycbcr` may round its count up to a multiple of this.
+inline constexpr int kPixelsAtOnce = 32;
+
+enum class PngFilter : uint8_t { None, Sub, Up, Average, Paeth };
+
 using In = const uint8_t* __restrict;
 using Out = uint8_t* __restrict;
 
@@ -83,6 +96,21 @@ struct Kernels {
     void (*turn_hue_by_hsv)(const uint8_t* in, float turns, uint8_t* out, size_t count);
     void (*turn_hue_by_wheel)(const uint8_t* in, float sixths, uint8_t* out, size_t count);
     void (*normalize)(const float* in, const float* mean, const float* deviation, float* out, size_t count);
+
+    // From decode_loops.h.
+    // Copies a JPEG's coded data without its stuffed zeros, and returns the bytes written. Leaves `from` at
+    // the next marker, or less than two bytes before `end`.
+    size_t (*copy_stuffed)(const uint8_t*& from, const uint8_t* end, uint8_t* out);
+    // To 8, 4, 2 and 1 pixels a side, of blocks that lie side by side. Zeroes them, and may round their count
+    // up to an even one. False at values that no image has.
+    bool (*inverse_dct[4])(Block* blocks, size_t count, const uint16_t* steps, uint8_t* out,
+                           ptrdiff_t stride);
+    void (*widen_chroma)(const uint8_t* row, const uint8_t* other, int left_bias, int right_bias,
+                         uint8_t* out, size_t count);
+    void (*from_ycbcr)(const uint8_t* luma, const uint8_t* cb, const uint8_t* cr, uint8_t* out, size_t count);
+    // One row of `count` bytes, with `step` bytes a pixel.
+    void (*unfilter)(PngFilter filter, int step, const uint8_t* in, const uint8_t* above, uint8_t* out,
+                     size_t count);
 };
 
 const Kernels& portable_kernels();
@@ -94,5 +122,22 @@ const Kernels* neon_kernels();
 std::vector<const Kernels*> available_kernels();
 const Kernels& kernels();
 void use_kernels(std::string_view name);
+
+#ifdef STOKER_X86
+template <class Work>
+STOKER_AVX2 STOKER_FLATTEN auto with_avx2(Work& work) {
+    return work();
+}
+#endif
+
+// Runs scalar code as compiled for the processors of the chosen set. Those with AVX2 shift and count bits
+// faster.
+template <class Work>
+auto with_best_instructions(Work work) {
+#ifdef STOKER_X86
+    if (kernels().name == "avx2") return with_avx2(work);
+#endif
+    return work();
+}
 
 }  // namespace stoker

@@ -1,22 +1,14 @@
-// Only the functions marked AVX2 use its instructions, so the module loads on any x86-64 processor.
-#include "kernels.h"
+#include "avx2.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-
+#ifdef STOKER_X86
 #include "loops.h"
-
-#define AVX2 __attribute__((target("avx2,fma")))
 
 namespace stoker {
 namespace {
 
-constexpr int kRowsAhead = 3;
+using namespace avx2;
 
-AVX2 __m128i load16(const void* at) { return _mm_loadu_si128(static_cast<const __m128i*>(at)); }
-AVX2 __m256i load32(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
-AVX2 __m256i load_halves(const void* a, const void* b) { return _mm256_set_m128i(load16(b), load16(a)); }
-AVX2 void store16(void* at, __m128i bytes) { _mm_storeu_si128(static_cast<__m128i*>(at), bytes); }
+constexpr int kRowsAhead = 3;
 
 // The multiplier takes pairs of 16-bit numbers, so two neighbouring weights are cut into a pair of high
 // parts and a pair of low parts, whose sums are joined at the end. No bit is lost.
@@ -36,12 +28,12 @@ private:
 struct Sums {
     __m256i high, low;
 
-    AVX2 Sums() : high(_mm256_setzero_si256()), low(_mm256_set1_epi32(Taps::kHalf)) {}
-    AVX2 void add(__m256i pairs, __m256i high_weights, __m256i low_weights) {
+    STOKER_AVX2 Sums() : high(_mm256_setzero_si256()), low(_mm256_set1_epi32(Taps::kHalf)) {}
+    STOKER_AVX2 void add(__m256i pairs, __m256i high_weights, __m256i low_weights) {
         high = _mm256_add_epi32(high, _mm256_madd_epi16(pairs, high_weights));
         low = _mm256_add_epi32(low, _mm256_madd_epi16(pairs, low_weights));
     }
-    AVX2 __m256i rounded() const {
+    STOKER_AVX2 __m256i rounded() const {
         return _mm256_srai_epi32(_mm256_add_epi32(_mm256_slli_epi32(high, kLowBits), low), Taps::kBits);
     }
 };
@@ -53,8 +45,8 @@ struct alignas(32) SpreadWeights {
 
 // `kPairs` is 0 where the number of pairs is known only at run time.
 template <int kChannels, int kPairs>
-AVX2 void resample_rows(const Image& in, int pairs, const int* offsets, const SpreadWeights* all_weights,
-                        const Image& out) {
+STOKER_AVX2 void resample_rows(const Image& in, int pairs, const int* offsets,
+                               const SpreadWeights* all_weights, const Image& out) {
     if (kPairs) pairs = kPairs;
     constexpr char n = kChannels, _ = -128;
     const __m256i first_pair =
@@ -88,7 +80,7 @@ AVX2 void resample_rows(const Image& in, int pairs, const int* offsets, const Sp
     }
 }
 
-AVX2 void resample_across(const Image& in, const Taps& taps, const Image& out) {
+STOKER_AVX2 void resample_across(const Image& in, const Taps& taps, const Image& out) {
     const int pairs = taps.pairs(), groups = (out.width + 3) / 4;
     std::vector<int> offsets(4 * groups);
     std::vector<SpreadWeights> weights(size_t(groups) * pairs);
@@ -110,7 +102,7 @@ AVX2 void resample_across(const Image& in, const Taps& taps, const Image& out) {
     rows(in, pairs, offsets.data(), weights.data(), out);
 }
 
-AVX2 void resample_down(const Image& in, const Taps& taps, const Image& out) {
+STOKER_AVX2 void resample_down(const Image& in, const Taps& taps, const Image& out) {
     struct RowPair {
         const uint8_t *a, *b;
         WeightPair weights;
@@ -148,7 +140,7 @@ AVX2 void resample_down(const Image& in, const Taps& taps, const Image& out) {
     }
 }
 
-AVX2 void mirror(const Image& in, const Image& out) {
+STOKER_AVX2 void mirror(const Image& in, const Image& out) {
     const ptrdiff_t count = in.row_bytes(), run = in.channels == 3 ? 15 : 16;
     if (count < run) return portable_kernels().mirror(in, out);
     const __m128i reverse = in.channels == 3
@@ -169,14 +161,18 @@ struct Lanes {
     __m256 unit, unit_rest, mean, deviation, gain;
 
     template <class Which>
-    AVX2 Lanes(const Scaling* scalings, Which which) : unit(), unit_rest(), mean(), deviation(), gain() {
+    STOKER_AVX2 Lanes(const Scaling* scalings, Which which) {
+        float values[5][8];
         for (int lane = 0; lane < 8; ++lane) {
             const Scaling& s = scalings[which(lane)];
-            unit[lane] = s.unit, unit_rest[lane] = s.unit_rest, mean[lane] = s.mean;
-            deviation[lane] = s.deviation, gain[lane] = s.gain;
+            values[0][lane] = s.unit, values[1][lane] = s.unit_rest, values[2][lane] = s.mean;
+            values[3][lane] = s.deviation, values[4][lane] = s.gain;
         }
+        unit = _mm256_loadu_ps(values[0]), unit_rest = _mm256_loadu_ps(values[1]),
+        mean = _mm256_loadu_ps(values[2]);
+        deviation = _mm256_loadu_ps(values[3]), gain = _mm256_loadu_ps(values[4]);
     }
-    AVX2 __m256 operator()(__m256i bytes) const {
+    STOKER_AVX2 __m256 operator()(__m256i bytes) const {
         const __m256 x = _mm256_cvtepi32_ps(bytes);
         const __m256 centred = _mm256_sub_ps(_mm256_fmadd_ps(x, unit, _mm256_mul_ps(x, unit_rest)), mean);
         const __m256 guess = _mm256_mul_ps(centred, gain);
@@ -185,7 +181,7 @@ struct Lanes {
 };
 
 // Both scaling kernels end a row on a vector that overlaps the one before, so they need 8 pixels a row.
-AVX2 void scale_to_planes(const Image& in, const Scaling* scalings, float* out) {
+STOKER_AVX2 void scale_to_planes(const Image& in, const Scaling* scalings, float* out) {
     constexpr char _ = -128;
     const __m256i reds = _mm256_setr_epi8(0, _, _, _, 3, _, _, _, 6, _, _, _, 9, _, _, _,  //
                                           0, _, _, _, 3, _, _, _, 6, _, _, _, 9, _, _, _);
@@ -194,7 +190,7 @@ AVX2 void scale_to_planes(const Image& in, const Scaling* scalings, float* out) 
         const Lanes lanes(scalings, [c](int) { return c; });
         for (int y = 0; y < height; ++y, out += width) {
             const uint8_t* row = in.row(y) + c;
-            const auto convert = [&](int x) AVX2 {
+            const auto convert = [&](int x) STOKER_AVX2 {
                 const __m256i bytes = load_halves(row + 3 * x, row + 3 * x + 12);
                 _mm256_storeu_ps(out + x, lanes(_mm256_shuffle_epi8(bytes, reds)));
             };
@@ -205,15 +201,15 @@ AVX2 void scale_to_planes(const Image& in, const Scaling* scalings, float* out) 
 }
 
 template <int kChannels>
-AVX2 void scale_rows(const Image& in, const Scaling* scalings, float* out) {
-    const auto from = [=](int start) AVX2 {
+STOKER_AVX2 void scale_rows(const Image& in, const Scaling* scalings, float* out) {
+    const auto from = [=](int start) STOKER_AVX2 {
         return Lanes(scalings, [=](int lane) { return (start + lane) % kChannels; });
     };
     const Lanes lanes[] = {from(0), from(8), from(16)};
     const size_t count = in.row_bytes(), run = 8 * kChannels;
     for (int y = 0; y < in.height; ++y, out += count) {
         const uint8_t* row = in.row(y);
-        const auto convert = [&](size_t i) AVX2 {
+        const auto convert = [&](size_t i) STOKER_AVX2 {
             for (int v = 0; v < kChannels; ++v)
                 _mm256_storeu_ps(out + i + 8 * v, lanes[v](_mm256_cvtepu8_epi32(load16(row + i + 8 * v))));
         };
@@ -227,12 +223,24 @@ void scale_interleaved(const Image& in, const Scaling* scalings, float* out) {
 }
 
 template <auto loop>
-struct Vectorised {
-    template <class... Arguments>
-    AVX2 __attribute__((flatten)) static void run(Arguments... arguments) {
-        loop(arguments...);
-    }
+struct Vectorised;
+template <class Result, class... Arguments, Result (*loop)(Arguments...)>
+struct Vectorised<loop> {
+    STOKER_AVX2 STOKER_FLATTEN static Result run(Arguments... arguments) { return loop(arguments...); }
 };
+
+bool has_avx2() {
+#ifdef _MSC_VER
+    int basic[4], extended[4];
+    __cpuid(basic, 1), __cpuidex(extended, 7, 0);
+    constexpr int kFmaAndSavedState = 1 << 12 | 1 << 27, kAvx2AndBmi2 = 1 << 5 | 1 << 8;
+    return (basic[2] & kFmaAndSavedState) == kFmaAndSavedState &&
+           (extended[1] & kAvx2AndBmi2) == kAvx2AndBmi2 && (_xgetbv(0) & 6) == 6;
+#else
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+#endif
+}
 
 }  // namespace
 
@@ -246,10 +254,10 @@ const Kernels* avx2_kernels() {
         set.scale_to_planes = scale_to_planes;
         set.scale_interleaved = scale_interleaved;
         loops::install<Vectorised>(set);
+        install_decoding(set);
         return set;
     }();
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &set : nullptr;
+    return has_avx2() ? &set : nullptr;
 }
 
 }  // namespace stoker

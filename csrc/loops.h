@@ -1,6 +1,7 @@
 // Loops that compilers vectorise by themselves. Each set of kernels compiles its own copy.
 #pragma once
 
+#include "decode_loops.h"
 #include "tensor_loops.h"
 #include "warp_loops.h"
 
@@ -130,6 +131,14 @@ void install(Kernels& set) {
     set.turn_hue_by_hsv = Compiled<in_planes<turn_hue_by_hsv, float>>::run;
     set.turn_hue_by_wheel = Compiled<in_planes<turn_hue_by_wheel, float>>::run;
     set.normalize = Compiled<normalize>::run;
+    set.copy_stuffed = copy_stuffed;
+    set.inverse_dct[0] = Compiled<inverse_dct<8>>::run;
+    set.inverse_dct[1] = Compiled<inverse_dct<4>>::run;
+    set.inverse_dct[2] = Compiled<inverse_dct<2>>::run;
+    set.inverse_dct[3] = Compiled<inverse_dct<1>>::run;
+    set.widen_chroma = Compiled<widen_chroma>::run;
+    set.from_ycbcr = Compiled<from_ycbcr>::run;
+    set.unfilter = unfilter;
 }
 
 }  // namespace stoker::loops

@@ -1,16 +1,18 @@
 // The Python interface. Arguments are checked and turned into plain views, and then the GIL is released.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
+#include <utility>
 #include <variant>
 
 #include "blur.h"
-#include "file.h"
-#include "jpeg.h"
+#include "decode/file.h"
+#include "decode/libraries.h"
 #include "output.h"
 #include "pixels.h"
 #include "program.h"
@@ -21,7 +23,7 @@ using namespace nb::literals;
 namespace stoker {
 namespace {
 
-using Bytes = nb::ndarray<const uint8_t, nb::device::cpu>;
+using ByteArray = nb::ndarray<const uint8_t, nb::device::cpu>;
 using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Programs =
     nb::ndarray<const double, nb::shape<-1, -1, kInstructionSize>, nb::c_contig, nb::device::cpu>;
@@ -37,15 +39,24 @@ struct Clock {
     }
 };
 
-// A JPEG whose header has been read.
-struct Jpeg {
-    Shape shape;
-    std::span<const uint8_t> content;
-    // One of these owns the content.
-    Buffer buffer;
-    nb::object bytes;
+// Marks in an array's memory.
+struct MarksInArray {
+    using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+    Memory memory;
+    Marks marks;
+
+    explicit MarksInArray(const Memory& array) : memory(array), marks({array.data(), array.size()}) {}
+};
+
+struct File {
+    std::unique_ptr<Decoder> decoder;
+    // The decoder points into their memory.
+    nb::object marks;
     double read_seconds;
 };
+
+Bytes bytes_of(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
 
 // A Pillow RGB image, lent through the Arrow C data interface as a list of four bytes a pixel.
 struct Lent {
@@ -74,7 +85,7 @@ struct Lent {
 };
 
 // The image whose rows run along `axis` of the array.
-Pixels pixels_of(const Bytes& array, size_t axis) {
+Pixels pixels_of(const ByteArray& array, size_t axis) {
     const bool has_channels = array.ndim() == axis + 3;
     if (!has_channels && array.ndim() != axis + 2) throw nb::value_error("an image is HW or HWC");
     const Shape shape =
@@ -88,6 +99,11 @@ Pixels pixels_of(const Bytes& array, size_t axis) {
             array.stride(axis + 1),
             has_channels ? array.stride(axis + 2) : 1,
             end};
+}
+
+Scratch& this_threads_scratch() {
+    thread_local Scratch scratch;
+    return scratch;
 }
 
 // Runs program i on an image, and writes the result as sample i of the destination.
@@ -118,18 +134,13 @@ public:
         scratch_.restart();
         return program_.needed();
     }
-    void finish(size_t i, const Image& part) {
+    void finish(size_t i, const Image& part, Turn turn = {}) {
         const size_t bytes = size_t(shape_.height) * shape_.width * shape_.channels * output_.item_size();
-        output_.write(program_.run(part, scratch_), out_ + i * bytes);
+        output_.write(program_.run(part, scratch_, turn), out_ + i * bytes);
     }
     Scratch& scratch() { return scratch_; }
 
 private:
-    static Scratch& this_threads_scratch() {
-        thread_local Scratch scratch;
-        return scratch;
-    }
-
     const double* programs_;
     size_t program_size_;
     std::span<const uint8_t> tables_;
@@ -140,53 +151,57 @@ private:
     Scratch& scratch_ = this_threads_scratch();
 };
 
-using Request = std::tuple<nb::bytes, bool, int, bool>;
+// A path or content, whether it is a path, the channels, whether upright, and the draft's width and height.
+using PlainRequest = std::tuple<nb::bytes, bool, int, bool, int, int>;
 
-nb::list open_jpegs(const std::vector<Request>& requests, int64_t max_pixels, size_t budget) {
-    std::vector<Jpeg> jpegs(requests.size());
-    for (size_t i = 0; i < requests.size(); ++i) {
-        const auto& [source, is_path, channels, upright] = requests[i];
+nb::list open_files(const std::vector<PlainRequest>& plain, int64_t max_pixels, size_t budget,
+                    MarksInArray* marks) {
+    std::vector<std::tuple<Bytes, bool, Request>> requests;
+    for (const auto& [source, is_path, channels, upright, width, height] : plain) {
         if (channels != 0 && channels != 1 && channels != 3) throw nb::value_error("channels is 0, 1 or 3");
-        jpegs[i].bytes = source;
-        jpegs[i].content = {static_cast<const uint8_t*>(source.data()), source.size()};
+        if (std::min(width, height) < 1 && (width || height))
+            throw nb::value_error("a draft has at least one pixel");
+        requests.emplace_back(bytes_of(source), is_path,
+                              Request{channels, upright, width, height, std::min(max_pixels, kMaxPixels),
+                                      marks ? &marks->marks : nullptr});
     }
-    std::vector<bool> accepted;
+    std::vector<File> files;
     {
         nb::gil_scoped_release released;
         Clock clock;
+        Scratch& scratch = this_threads_scratch();
         for (size_t i = 0, held = 0; i < requests.size() && held <= budget; ++i) {
-            const auto& [source, is_path, channels, upright] = requests[i];
-            Jpeg& jpeg = jpegs[i];
-            if (is_path)
-                jpeg.content = read_jpeg_file({jpeg.content.begin(), jpeg.content.end()}, jpeg.buffer);
-            const auto shape = inspect_jpeg(jpeg.content, {channels, upright, max_pixels});
-            jpeg.shape = shape.value_or(Shape{});
-            jpeg.read_seconds = clock.lap();
-            accepted.push_back(shape.has_value());
-            held += jpeg.buffer.capacity();
+            const auto& [source, is_path, request] = requests[i];
+            scratch.restart();
+            auto decoder = Decoder::open(
+                is_path ? read_image_file(std::string(as_text(source)), scratch) : source, request);
+            held += decoder ? decoder->held_bytes() : 0;
+            files.push_back({std::move(decoder), {}, clock.lap()});
         }
+        scratch.shrink();
     }
     nb::list opened;
-    for (size_t i = 0; i < accepted.size(); ++i)
-        opened.append(accepted[i] ? nb::cast(std::move(jpegs[i])) : nb::none());
+    for (File& file : files) {
+        if (marks) file.marks = nb::find(marks);
+        opened.append(file.decoder ? nb::cast(std::move(file)) : nb::none());
+    }
     return opened;
 }
 
 auto render(const nb::tuple& images, const Programs& programs, const Output& output, const Destination& out,
             const nb::bytes& tables) {
-    Renderer renderer(images.size(), programs, output, out,
-                      {static_cast<const uint8_t*>(tables.data()), tables.size()});
-    std::vector<Bytes> arrays;
-    std::vector<std::variant<const Jpeg*, Pixels>> sources;
+    Renderer renderer(images.size(), programs, output, out, bytes_of(tables));
+    std::vector<ByteArray> arrays;
+    std::vector<std::variant<const Decoder*, Pixels>> sources;
     for (nb::handle image : images) {
-        if (nb::isinstance<Jpeg>(image)) {
-            sources.push_back(nb::cast<const Jpeg*>(image));
+        if (nb::isinstance<File>(image)) {
+            sources.push_back(nb::cast<const File&>(image).decoder.get());
         } else if (nb::isinstance<Lent>(image)) {
             sources.push_back(nb::cast<const Lent&>(image).pixels);
         } else if (nb::try_cast(image, arrays.emplace_back(), false) && arrays.back().is_valid()) {
             sources.push_back(pixels_of(arrays.back(), 0));
         } else {
-            throw nb::type_error("an image is a Jpeg, a Lent or an array of uint8");
+            throw nb::type_error("an image is a File, a Lent or an array of uint8");
         }
     }
 
@@ -196,23 +211,23 @@ auto render(const nb::tuple& images, const Programs& programs, const Output& out
     Clock clock;
     for (size_t i = 0; i < sources.size(); ++i) {
         std::optional<Image> part;
+        Turn turn;
         if (const Pixels* pixels = std::get_if<Pixels>(&sources[i])) {
             part = pixels->read(renderer.start(i, pixels->shape), renderer.scratch());
         } else {
-            const Jpeg& jpeg = *std::get<const Jpeg*>(sources[i]);
-            const auto [height, width, channels] = jpeg.shape;
-            const Box box = renderer.start(i, checked_shape(height, width, channels));
-            part = decode_jpeg(jpeg.content, jpeg.shape, box, renderer.scratch());
+            const Decoder& decoder = *std::get<const Decoder*>(sources[i]);
+            part = decoder.decode(renderer.start(i, decoder.shape()), renderer.scratch());
+            turn = decoder.turn();
             decode_seconds[i] = clock.lap();
         }
-        part ? renderer.finish(i, *part) : declined.push_back(i);
+        part ? renderer.finish(i, *part, turn) : declined.push_back(i);
         transform_seconds[i] = clock.lap();
     }
     return std::tuple(declined, decode_seconds, transform_seconds);
 }
 
-void render_rows(const Bytes& array, const Indices& indices, const Programs& programs, const Output& output,
-                 const Destination& out) {
+void render_rows(const ByteArray& array, const Indices& indices, const Programs& programs,
+                 const Output& output, const Destination& out) {
     const size_t count = indices.shape(0);
     Renderer renderer(count, programs, output, out);
     const Pixels first = pixels_of(array, 1);
@@ -255,6 +270,12 @@ void normalize(const Floats<const float>& values, const std::vector<float>& mean
     }
 }
 
+// `find` gives the address of a function by its name, or 0.
+template <auto bind>
+bool bind_library(const std::function<uintptr_t(const char*)>& find) {
+    return bind([&](const char* name) { return reinterpret_cast<void*>(find(name)); });
+}
+
 std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.width, shape.channels}; }
 
 }  // namespace
@@ -262,16 +283,20 @@ std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.wi
 
 NB_MODULE(_native, m) {
     using namespace stoker;
-    m.attr("DECODES_JPEG") = decodes_jpeg();
+    m.attr("DECODES_JPEG") = true;
     m.attr("MAX_BLUR_RADIUS") = kMaxBlurRadius;
     m.attr("INSTRUCTION_SIZE") = kInstructionSize;
 
-    nb::class_<Jpeg>(m, "Jpeg")
-        .def_prop_ro("shape", [](const Jpeg& jpeg) { return as_tuple(jpeg.shape); })
-        .def(
-            "is_complete", [](const Jpeg& jpeg) { return is_complete_jpeg(jpeg.content); },
-            nb::call_guard<nb::gil_scoped_release>())
-        .def_ro("read_seconds", &Jpeg::read_seconds);
+    nb::class_<MarksInArray>(m, "Marks")
+        .def(nb::init<const MarksInArray::Memory&>(), "memory"_a.noconvert())
+        .def_prop_ro("used_bytes", [](const MarksInArray& self) { return self.marks.used_bytes(); });
+    nb::class_<File>(m, "File")
+        .def_prop_ro("shape", [](const File& file) { return as_tuple(file.decoder->shape()); })
+        .def_prop_ro("format", [](const File& file) { return name_of(file.decoder->format()); })
+        .def_prop_ro("is_sound", [](const File& file) { return file.decoder->is_sound(); })
+        .def("is_complete", [](const File& file) { return file.decoder->is_sound(); })
+        .def_ro("read_seconds", &File::read_seconds);
+    m.attr("Jpeg") = m.attr("File");
     nb::class_<Lent>(m, "Lent")
         .def(nb::init<nb::capsule, int64_t, int64_t>(), "capsule"_a, "height"_a, "width"_a)
         .def_prop_ro("shape", [](const Lent& lent) { return as_tuple(lent.pixels.shape); });
@@ -280,13 +305,24 @@ NB_MODULE(_native, m) {
             "__init__",
             [](Output* self, const nb::bytes& table, int item_size, bool channels_last,
                const std::vector<float>& mean, const std::vector<float>& deviation) {
-                new (self) Output({static_cast<const uint8_t*>(table.data()), table.size()}, int(mean.size()),
-                                  item_size, channels_last, mean, deviation);
+                new (self)
+                    Output(bytes_of(table), int(mean.size()), item_size, channels_last, mean, deviation);
             },
             "table"_a, "item_size"_a, "channels_last"_a, "mean"_a, "deviation"_a)
         .def_prop_ro("uses_arithmetic", &Output::uses_arithmetic);
 
-    m.def("open_jpegs", open_jpegs, "requests"_a, "max_pixels"_a, "budget"_a);
+    m.def("bind_libdeflate", bind_library<bind_libdeflate>, "find"_a);
+    m.def("bind_libwebp", bind_library<bind_libwebp>, "find"_a);
+    m.def("open_files", open_files, "requests"_a, "max_pixels"_a, "budget"_a, "marks"_a = nb::none());
+    m.def(
+        "open_jpegs",
+        [](const std::vector<std::tuple<nb::bytes, bool, int, bool>>& requests, int64_t max_pixels,
+           size_t budget) {
+            std::vector<PlainRequest> plain;
+            for (const auto& request : requests) plain.push_back(std::tuple_cat(request, std::tuple(0, 0)));
+            return open_files(plain, max_pixels, budget, nullptr);
+        },
+        "requests"_a, "max_pixels"_a, "budget"_a);
     m.def("render", render, "images"_a, "programs"_a, "output"_a, "out"_a.noconvert(),
           "tables"_a = nb::bytes(""));
     m.def("normalize", normalize, "values"_a.noconvert(), "mean"_a, "deviation"_a, "out"_a.noconvert());

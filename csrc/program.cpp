@@ -9,10 +9,6 @@
 namespace stoker {
 namespace {
 
-// Together these keep every count of an image's bytes within an int.
-constexpr int kMaxSide = 1 << 20;
-constexpr int64_t kMaxPixels = 1 << 29;
-
 void require(bool condition, const char* complaint) {
     if (!condition) throw std::invalid_argument(complaint);
 }
@@ -188,8 +184,17 @@ void Program::load(std::span<const double> instructions, std::span<const uint8_t
     }
 }
 
-Image Program::run(Image image, Scratch& scratch) const {
-    for (const Stage& stage : stages_) image = stage.run(image, scratch);
+Image Program::run(Image image, Scratch& scratch, Turn turn) const {
+    auto stage = stages_.begin();
+    if (turn) {
+        // Turning a large photo costs more than resizing it, so it waits for the first resize if it can.
+        while (stage != stages_.end() && stage->only_crops()) ++stage;
+        if (stage != stages_.end() && stage->op == Op::Resize)
+            image = (stage++)->resampler->before(turn).run(image, scratch);
+        if (turn.transposed) image = transpose(image, scratch);
+        image = flip(image, turn.across, turn.down, scratch);
+    }
+    for (; stage != stages_.end(); ++stage) image = stage->run(image, scratch);
     return image;
 }
 

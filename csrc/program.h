@@ -46,8 +46,8 @@ public:
     void load(std::span<const double> instructions, std::span<const uint8_t> tables, Shape source);
     Shape result() const { return result_; }
     Box needed() const { return needed_; }
-    // `image` is the part of the source under needed().
-    Image run(Image image, Scratch& scratch) const;
+    // `image` is the part of the source under needed(), once it is turned.
+    Image run(Image image, Scratch& scratch, Turn turn = {}) const;
 
 private:
     struct Stage {
@@ -68,6 +68,10 @@ private:
         double number(int index, double least, double most) const;
         double factor() const { return number(0, 0, 1e6); }
         Box window_box() const;
+        // Such a stage is given just what it hands on.
+        bool only_crops() const {
+            return op == Op::Window && wanted.moved(window_box().top, window_box().left) == given;
+        }
 
         Shape output_shape() const;
         Box input_for_wanted();

@@ -102,6 +102,15 @@ Taps plan_axis(int from, int to, int& start, int& count, Filter filter, Style st
     return taps;
 }
 
+// For an axis that runs the other way. Rounding makes the weights slightly lopsided, so they are not reused.
+Taps reversed(Taps taps, int inputs) {
+    std::ranges::reverse(taps.first);
+    for (int& first : taps.first) first = inputs - first - taps.span;
+    std::ranges::reverse(taps.weights);
+    if (taps.span % 2) std::ranges::rotate(taps.weights, taps.weights.begin() + 1);  // The padding goes last.
+    return taps;
+}
+
 }  // namespace
 
 Resampler::Resampler(Shape from, Shape to, Box wanted, Filter filter, Style style) : needed_(wanted) {
@@ -109,6 +118,14 @@ Resampler::Resampler(Shape from, Shape to, Box wanted, Filter filter, Style styl
     down_ = plan_axis(from.height, to.height, needed_.top, needed_.height, filter, style);
     const int lost_rows = from.height - to.height, lost_columns = from.width - to.width;
     down_first_ = style == Style::NewPillow && lost_rows > 0 && lost_rows > 2 * lost_columns;
+}
+
+Resampler Resampler::before(Turn turn) const {
+    Resampler turned = *this;
+    if (turn.across) turned.across_ = reversed(across_, needed_.width);
+    if (turn.down) turned.down_ = reversed(down_, needed_.height);
+    if (turn.transposed) std::swap(turned.across_, turned.down_), turned.down_first_ = !down_first_;
+    return turned;
 }
 
 Image Resampler::run(Image image, Scratch& scratch) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels.h"
+#include "turn.h"
 
 namespace stoker {
 
@@ -24,6 +25,8 @@ public:
     // The part of the original that `run` must be given.
     Box needed() const { return needed_; }
     Image run(Image image, Scratch& scratch) const;
+    // The same work on an image that is still to be turned, and whose result is too.
+    Resampler before(Turn turn) const;
 
 private:
     // Empty along an axis whose length stays.

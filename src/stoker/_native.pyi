@@ -1,6 +1,6 @@
 """The C++ core. docs/native.md describes it, and csrc/program.h lists the instructions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 import numpy as np
@@ -44,6 +44,10 @@ class Output:
     @property
     def uses_arithmetic(self) -> bool: ...
 
+def bind_libdeflate(find: Callable[[str], int]) -> bool:
+    """`find` gives the address of a function by its name, or 0. False if one is missing."""
+
+def bind_libwebp(find: Callable[[str], int]) -> bool: ...
 def open_jpegs(
     requests: Sequence[tuple[bytes, bool, int, bool]], max_pixels: int, budget: int
 ) -> list[Jpeg | None]:

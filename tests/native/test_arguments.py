@@ -22,7 +22,7 @@ def destination(shape=(1, 4, 4, 3), dtype=np.uint8):
         {"images": (PIXELS[0, 0],)},
         {"images": (PIXELS[:3],)},
         {"images": (PIXELS, PIXELS)},
-        {"images": (_native.Jpeg.__new__(_native.Jpeg),)},
+        {"images": (_native.File.__new__(_native.File),)},
         {"programs": core.programs(count=2)},
         {"programs": np.zeros((1, 1, 3))},
         {"programs": core.programs((99,))},

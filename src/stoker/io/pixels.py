@@ -40,9 +40,8 @@ def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], s
     encoded = Encoded(source, mode=None)
     if (deferral := current.context.deferral) is not None:
         deferral.start()  # torchvision's steps on the tensor have stand-ins too.
-    # Only Pillow has a colour file's luminance, so the core is asked for files that are grey already.
-    request = Request(source, int(options.luminance), options.exif, encoded.decode)
-    if jpeg := open_jpegs([request])[0]:
+    (jpeg,) = open_jpegs([Request(source, 0, options.exif, encoded.decode)])
+    if jpeg and (jpeg.shape[2] == 1 or not options.luminance):  # Only Pillow has a colour file's luminance.
         pixels = render_pixels(Program.of(jpeg))
         return [pixels if pixels.shape[2] == 3 else pixels[..., 0]], "JPEG"
     with open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file:
