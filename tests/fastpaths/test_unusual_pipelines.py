@@ -100,7 +100,7 @@ ON_GREY = [
     ("Resize", 31, BICUBIC),
     ("RandomAutocontrast", 1),
     ("RandomAdjustSharpness", 1.7, 1),
-    ("ColorJitter", None, (0.7, 0.7)),
+    ("ColorJitter", 0, (0.7, 0.7)),
 ]
 
 
