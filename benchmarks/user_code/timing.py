@@ -1,10 +1,10 @@
 """Time each workload against torch: in CPU time without workers, and by the clock on two."""
 
 import importlib
+import itertools
 import os
 import random
 from collections.abc import Callable, Iterator, Mapping
-from importlib.util import find_spec
 from time import perf_counter, process_time
 from typing import Any
 
@@ -62,9 +62,15 @@ def race(workload: Workload, job: Job, workers: int) -> list[list[float]]:
         def set_up() -> Callable[[], tuple[Epoch, int]]:
             if not workers:
                 torch.set_num_threads(1)  # As in a worker. Idle threads would spin, and count as CPU time.
-            seed_everything(0)  # So both sides crop alike, wherever they draw alike.
+            seed_everything(0)
             loader = workload.loader(library, files, num_workers=workers, persistent_workers=workers > 0)
-            return lambda: time_epoch(loader, perf_counter if workers else process_time, files.count)
+            seeds = itertools.count()
+
+            def measure() -> tuple[Epoch, int]:
+                seed_everything(next(seeds))  # So both sides augment alike, wherever they draw alike.
+                return time_epoch(loader, perf_counter if workers else process_time, files.count)
+
+            return measure
 
         return set_up
 
@@ -80,10 +86,11 @@ def race(workload: Workload, job: Job, workers: int) -> list[list[float]]:
 def _benchmark(workload: Workload) -> Benchmark:
     def run(job: Job) -> Iterator[Row]:
         os.environ.update(_OFFLINE)
-        for package in workload.needs:
-            if find_spec(package) is None:
-                raise NotRun(f"{package} is not installed")
-            importlib.import_module(package)  # Once, and not again in each side's process.
+        try:
+            for module in workload.needs:
+                importlib.import_module(module)  # Once, and not again in each side's process.
+        except ModuleNotFoundError as error:
+            raise NotRun(f"{error.name} is not installed") from error
         title = f"User code, {workload.title}"
         ours, theirs = ([1000 / rate for rate in rates] for rates in race(workload, job, workers=0))
         yield Row(f"{title}, CPU time", ours, theirs, workload.target, unit="ms/sample", headline=False)

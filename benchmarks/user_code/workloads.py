@@ -28,7 +28,7 @@ class Workload:
     build: Callable[..., Arguments]
     title: str
     target: float | None
-    #: The packages that it needs beside torchvision.
+    #: The modules that it needs beside torchvision.
     needs: tuple[str, ...] = ()
     #: Whether Stoker replaces torchvision too, and not only the loader. `build` is then given the package.
     swaps_imports: bool = False
@@ -271,7 +271,7 @@ def hf(files: Files) -> Arguments:
     return _hugging_face(files, lambda images: [transform(image) for image in images])
 
 
-@workload("Hugging Face with ViT's processor", 2, needs=("datasets", "transformers"))
+@workload("Hugging Face with ViT's processor", 2, needs=("datasets", "transformers.image_processing_utils"))
 def hf_vit(files: Files) -> Arguments:
     from transformers import ViTImageProcessor
 
@@ -279,7 +279,7 @@ def hf_vit(files: Files) -> Arguments:
     return _hugging_face(files, lambda images: processor(images, return_tensors="pt")["pixel_values"])
 
 
-@workload("Hugging Face with CLIP's processor", 2, needs=("datasets", "transformers"))
+@workload("Hugging Face with CLIP's processor", 2, needs=("datasets", "transformers.image_processing_utils"))
 def hf_clip(files: Files) -> Arguments:
     from transformers import CLIPImageProcessor
 
@@ -336,13 +336,13 @@ def _coco(files: Files, steps: list[Any]) -> Arguments:
     }
 
 
-@workload("COCO detection through v2", 2, needs=("pycocotools",), batch_size=8)
+@workload("COCO detection through v2", 2, needs=("pycocotools",), batch_size=4)
 def detection(files: Files) -> Arguments:
     """On PIL images, as in torchvision's reference scripts."""
     return _coco(files, [*_ssd_steps(), v2.ToImage()])
 
 
-@workload("COCO detection through v2, ToImage first", 2, needs=("pycocotools",), batch_size=8)
+@workload("COCO detection through v2, ToImage first", 2, needs=("pycocotools",), batch_size=4)
 def detection_tensors(files: Files) -> Arguments:
     """On tensors, as in torchvision's tutorial."""
     return _coco(files, [v2.ToImage(), *_ssd_steps()])
