@@ -26,7 +26,7 @@ class Usage:
     native_images: int = 0
     pillow_images: Counter[str] = field(default_factory=Counter)
     deferral_ends: Counter[DeferralEnd] = field(default_factory=Counter)
-    #: Functions that are left to their library, because the core's result differed from theirs.
+    #: Functions that are left to their library, each with how the core differed from it.
     mismatches: set[str] = field(default_factory=set)
     #: Fast paths that raised where the plain path succeeded, by their error.
     failures: Counter[str] = field(default_factory=Counter)
@@ -78,9 +78,7 @@ class Usage:
         for end, count in self.deferral_ends.items():
             ends[str(end)] += count
         rows += [("Deferral ended by", f"{end}, {count:,} times") for end, count in ends.most_common(3)]
-        rows += [
-            ("Left to its library", f"{name}: the core's result differs") for name in sorted(self.mismatches)
-        ]
+        rows += [("Left to its library", why) for why in sorted(self.mismatches)]
         rows += [
             ("Fast path failed", f"{count:,} times: {why}") for why, count in self.failures.most_common(3)
         ]

@@ -10,6 +10,7 @@ from PIL import Image
 
 from stoker._native import INSTRUCTION_SIZE
 from stoker._native import MAX_BLUR_RADIUS as MAX_BLUR_RADIUS
+from stoker.base.context import plain_path
 
 (
     SKIP,
@@ -117,6 +118,7 @@ def table_of_rows(program: Program) -> Table:
 
 
 @functools.cache
+@plain_path()
 def pillows_style() -> int:
     """Recent versions resize a tall image's columns before its rows, which rounds differently."""
     tall = Image.frombytes("L", (9, 40), bytes(i * i % 251 for i in range(360)))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from threading import get_ident
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -25,13 +26,12 @@ class StandIn:
 
     def __init__(self, name: str, plain: Callable[..., Any], fast: Callable[..., Any], trial: Trial) -> None:
         self._name, self._plain, self._fast, self._trial = name, plain, fast, trial
-        self._agrees: bool | None = None
+        #: How the two differ: "" for not at all, None before the trial.
+        self._difference: str | None = None
+        self._threads_in_trial: set[int] = set()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._agrees is None:
-            self._compare()
-        if not self._agrees:
-            current.context.timer.used().mismatches.add(self._name)
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._difference != "" and not self._passes():
             return self._plain(*args, **kwargs)
         try:
             result = self._fast(*args, **kwargs) if args else NotImplemented
@@ -43,17 +43,32 @@ class StandIn:
         current.context.timer.used().note_failure(self._name, failure)
         return result
 
-    def _compare(self) -> None:
+    def _passes(self) -> bool:
+        if get_ident() in self._threads_in_trial:  # The function calls itself.
+            return True
+        if self._difference is None:
+            self._difference = self._compare()
+        if self._difference:
+            current.context.timer.used().mismatches.add(f"{self._name}: {self._difference}")
+        return not self._difference
+
+    def _compare(self) -> str:
+        def fast(*args: Any) -> Any:
+            result = self._fast(*args)
+            return self._plain(*args) if result is NotImplemented else result
+
         context = current.context
         # A timer of its own keeps the examples out of the statistics.
         timer, context.timer = context.timer, StageTimer()
+        self._threads_in_trial.add(get_ident())
         try:
             with plain_path():
                 expected = list(map(_summary, self._trial(self._plain)))
-            self._agrees = expected == list(map(_summary, self._trial(self._fast)))
-        except Exception:  # So a library that has changed its arguments is reported as a mismatch.
-            self._agrees = False
+            return "" if expected == list(map(_summary, self._trial(fast))) else "the core's result differs"
+        except Exception as error:  # The library may have changed its arguments.
+            return f"comparing it with the core raised {error!r}"
         finally:
+            self._threads_in_trial.remove(get_ident())
             context.timer = timer
 
 
@@ -77,7 +92,7 @@ def accelerated(kind: type, fast: Callable[..., Any], trial: Trial) -> Callable[
                 suits = type(image) is kind and current.context.fuse and not is_traced() and image.is_cpu
             else:
                 suits = isinstance(image, kind) and current.context.deferral is not None
-            return (stand_in if suits else plain)(image, *args, **kwargs)
+            return stand_in.call((image, *args), kwargs) if suits else plain(image, *args, **kwargs)
 
         return cast(Function, wrapper)
 
@@ -100,6 +115,7 @@ def on_tensors(*arguments: tuple[Any, ...], dtype: torch.dtype = torch.uint8) ->
     def trial(function: Callable[..., Any]) -> Iterable[Any]:
         for rest in arguments:
             interleaved = torch.from_numpy(noise()).to(dtype).permute(2, 0, 1)
-            yield from (function(image, *rest) for image in (interleaved.contiguous(), interleaved))
+            for image in interleaved.contiguous(), interleaved, interleaved[:, 2:, 3:]:
+                yield function(image, *rest)
 
     return trial

@@ -76,15 +76,14 @@ def _run(
     return result
 
 
-def resize(image: Any, size: Sequence[int], filter: str) -> Any:
-    """With antialiasing."""
+def resize(image: Any, size: Sequence[int], filter: str, keeps_layout: bool) -> Any:
+    """With antialiasing. torch gives planes, but torchvision `keeps_layout` for an image without gaps."""
     layout = _channels_last(image)
-    if (
-        layout is None
-        or filter not in _FILTERS
-        or not all(type(n) is int and 1 < n <= op.MAX_SIDE for n in size)
-    ):
+    if layout is None or (layout and image.ndim == 4) or filter not in _FILTERS:
         return NotImplemented
+    if not all(type(side) is int and 1 < side <= op.MAX_SIDE for side in size):
+        return NotImplemented
+    layout = layout and keeps_layout and image.stride(1) == 3 * image.shape[2]
     return _run(image, (op.RESIZE, *size, _FILTERS[filter], op.TORCH), layout, (3, *size))
 
 

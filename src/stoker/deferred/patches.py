@@ -85,7 +85,7 @@ class Hook:
 
         @functools.wraps(plain)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return (plain if current.context.deferral is None else stand_in)(*args, **kwargs)
+            return plain(*args, **kwargs) if current.context.deferral is None else stand_in.call(args, kwargs)
 
         # TorchScript, in another thread, must read the library's own source.
         vars(wrapper)["__prepare_scriptable__"] = lambda: plain

@@ -30,13 +30,13 @@ def to_tensor(pic: Any) -> Any:
     return tensor
 
 
-def turn_hue(img: Any, hue_factor: Any) -> Any:
+def turn_hue(img: Any, hue_factor: Any, keeps_info: bool = True) -> Any:
     if not (tensors.is_number(hue_factor, -0.5, 0.5) and is_plain_image(img) and img.mode == "RGB"):
         return NotImplemented
     if "transparency" in img.info:
         return NotImplemented
     shift = int(hue_factor * 255)
-    return derive(img, (op.HUE, shift), lambda image: shift_hue(image, shift), costly=True)
+    return derive(img, (op.HUE, shift), lambda image: shift_hue(image, shift), info=None if keeps_info else {}, costly=True)
 
 
 def shift_hue(image: Image.Image, shift: int) -> Image.Image:

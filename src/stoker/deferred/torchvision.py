@@ -56,7 +56,7 @@ def _resize(
     ):
         return NotImplemented
     filter = getattr(interpolation, "value", interpolation)
-    return NotImplemented if image.shape[-2:] == tuple(size) else tensors.resize(image, size, filter)
+    return NotImplemented if image.shape[-2:] == tuple(size) else tensors.resize(image, size, filter, keeps_layout=True)
 
 
 def _resize_trial(resize: Callable[..., Any]) -> Any:
@@ -71,7 +71,7 @@ def _on_tensors(fast: Callable[..., Any], trial: Trial) -> Hook:
 #: The module and the name of a function, and its stand-in.
 _HOOKS = [
     (_CLASSIC, "to_tensor", Hook(steps.to_tensor, on_images(()))),
-    (_ON_IMAGES, "adjust_hue", Hook(steps.turn_hue, steps.HUE_TRIAL)),
+    (_ON_IMAGES, "adjust_hue", Hook(functools.partial(steps.turn_hue, keeps_info=False), steps.HUE_TRIAL)),
     (_ON_IMAGES, "to_grayscale", Hook(_to_grayscale, on_images((3,)))),
     (_ON_TENSORS, "normalize", _on_tensors(tensors.normalize, tensors.NORMALIZE_TRIAL)),
     (_ON_TENSORS, "convert_image_dtype", _on_tensors(tensors.convert_image_dtype, on_tensors(()))),

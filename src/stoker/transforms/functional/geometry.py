@@ -139,7 +139,7 @@ def _filter_rows(img: torch.Tensor, width: int, mode: InterpolationMode) -> torc
 
 
 def _interpolate_natively(img: torch.Tensor, size: Size, mode: InterpolationMode, antialias: bool) -> Any:
-    return tensors.resize(img, size, mode.value) if antialias else NotImplemented
+    return tensors.resize(img, size, mode.value, keeps_layout=False) if antialias else NotImplemented
 
 
 @accelerated(
