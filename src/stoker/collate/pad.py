@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,10 +15,12 @@ from stoker.collate.collator import (
     Collator,
     Field,
     JoinField,
+    JoinValues,
     check_fields,
     closest,
     stack_or_descend,
 )
+from stoker.collate.columns import Columns, Ragged, values_of
 from stoker.collate.fields import Path, field_name
 from stoker.collate.objects import fields_of
 
@@ -121,18 +123,42 @@ class Pad(Collator):
                 _Rule(**{name: setting})
 
     def __call__(self, batch: Sequence[Any]) -> Any:
-        def join_values(values: Sequence[Any], path: Path, join: JoinField) -> Any:
-            if _are_sequences(values, path):
-                return _pad(values, path, self._rule_for(path), batch[0])
-            if path and isinstance(values[0], list):
-                return list(values)
-            if len({len(value) for value in values if type(value) is tuple}) > 1:
-                raise RuntimeError(
-                    f"{field_name(path)} is a tuple whose length differs between samples, but Pad takes a "
-                    "tuple for a fixed set of fields. Give a list."
-                )
-            return stack_or_descend(values, path, join)
+        return self._join_all(batch, lambda values, path, join: self._join(values, path, join, batch[0]))
 
+    @property
+    def takes_columns(self) -> bool:
+        """Whether `pad_columns` may stand in for a call. A registered function needs the samples' values."""
+        return not self._registered
+
+    def pad_columns(self, columns: Columns) -> Any:
+        """What a call makes of the samples that these are the columns of."""
+
+        def join_values(values: Any, path: Path, join: JoinField) -> Any:
+            if not path:
+                return {name: join(cast(Any, column), (name,)) for name, column in columns.items()}
+            if isinstance(values, Ragged):
+                return _pad_ragged(values, path, self._rule_for(path))
+            if isinstance(values, torch.Tensor):
+                return values
+            return self._join(values, path, join, first)
+
+        # Only a tensor or an array can be the image that makes another field a mask.
+        first = {name: column[0] for name, column in columns.items() if isinstance(column, list)}
+        return self._join_all([columns], join_values)
+
+    def _join(self, values: Sequence[Any], path: Path, join: JoinField, sample: Any) -> Any:
+        if _are_sequences(values, path):
+            return _pad(values, path, self._rule_for(path), sample)
+        if path and isinstance(values[0], list):
+            return list(values)
+        if len({len(value) for value in values if type(value) is tuple}) > 1:
+            raise RuntimeError(
+                f"{field_name(path)} is a tuple whose length differs between samples, but Pad takes a "
+                "tuple for a fixed set of fields. Give a list."
+            )
+        return stack_or_descend(values, path, join)
+
+    def _join_all(self, batch: Sequence[Any], join_values: JoinValues) -> Any:
         joined, paths = self._collate(batch, join_values)
         for name, settings in self._by_field.items():
             check_fields(settings, paths, f"Pad's {name}")
@@ -182,12 +208,32 @@ def _pad(values: Sequence[Any], path: Path, rule: _Rule, sample: Any) -> torch.T
         ragged.lay_into(out, tensors, sizes, rule.value, left)
     except OverflowError as error:
         raise ValueError(f"Cannot pad {field_name(path)}: {error}") from None
+    return _with_extras(out, sizes[:, dims], shape[dims].tolist(), rule)
+
+
+def _pad_ragged(column: Ragged, path: Path, rule: _Rule) -> torch.Tensor | Padded:
+    if rule.dims is not None or not ragged.fits_numpy(column):
+        return _pad(values_of(column), path, rule, None)
+    if rule.max_length is not None and column.lengths.max() > rule.max_length:
+        column = ragged.truncated(column, rule.max_length, rule.truncate == "left")
+    longest = int(column.lengths.max())
+    longest += -longest % rule.multiple_of
+    try:
+        out = ragged.lay_out(column, longest, rule.value, rule.side == "left")
+    except OverflowError as error:
+        raise ValueError(f"Cannot pad {field_name(path)}: {error}") from None
+    return _with_extras(out, column.lengths[:, None], [longest], rule)
+
+
+def _with_extras(
+    data: torch.Tensor, sizes: ragged.Sizes, shape: list[int], rule: _Rule
+) -> torch.Tensor | Padded:
     if not (rule.lengths or rule.masks):
-        return out
+        return data
     return Padded(
-        out,
-        torch.from_numpy(sizes[:, dims].copy()).squeeze(1) if rule.lengths else None,
-        ragged.mask_of(sizes[:, dims], shape[dims].tolist(), left) if rule.masks else None,
+        data,
+        torch.from_numpy(sizes.copy()).squeeze(1) if rule.lengths else None,
+        ragged.mask_of(sizes, shape, rule.side == "left") if rule.masks else None,
     )
 
 

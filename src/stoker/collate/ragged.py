@@ -10,7 +10,9 @@ import numpy.typing as npt
 import torch
 
 from stoker.base.context import current
+from stoker.base.dtypes import TORCH_DTYPES
 from stoker.collate.collator import NUMBERS, is_numeric
+from stoker.collate.columns import Ragged
 from stoker.collate.fields import Path, field_name, sample_name
 
 Sizes = npt.NDArray[np.int64]
@@ -114,6 +116,37 @@ def lay_into(
             for size, full in zip(tensor.shape, shape, strict=True)
         ]
         out[(row, *spans)] = tensor
+    return out
+
+
+def _dtype_of(column: Ragged) -> torch.dtype:
+    """That of the tensors that `as_tensors` would make of the samples."""
+    if column.tensors:
+        return TORCH_DTYPES[column.values.dtype]
+    return (
+        torch.get_default_dtype() if column.values.dtype.kind == "f" and column.values.size else torch.int64
+    )
+
+
+def fits_numpy(column: Ragged) -> bool:
+    return _dtype_of(column) in (torch.int64, torch.float32, torch.float64)
+
+
+def truncated(column: Ragged, most: int, left: bool) -> Ragged:
+    rows = [row[-most:] if left else row[:most] for row in column.rows()]
+    return Ragged(np.concatenate(rows), np.minimum(column.lengths, most), column.tensors)
+
+
+def lay_out(column: Ragged, length: int, fill: float, left: bool) -> torch.Tensor:
+    """Pad each sample's numbers to `length`, in one scatter."""
+    out = current.context.allocate((len(column), length), _dtype_of(column))
+    array = out.numpy()
+    if len(column.values) == array.size:
+        array[...] = column.values.reshape(array.shape)
+    else:
+        _check_fits(fill, out.dtype)
+        array.fill(fill)
+        array[_covered(column.lengths, length, left)] = column.values
     return out
 
 

@@ -9,6 +9,7 @@ import torch
 
 from stoker.base.fusion import Fusion, Indices
 from stoker.fastpaths.gather import from_start
+from stoker.fastpaths.records import Records
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms.plan import plan_for
 
@@ -129,7 +130,7 @@ class Pictures:
 
 
 #: A bare `Fusion` stands for a dataset of which nothing more is known.
-Layout = Columns | Pictures | Fusion
+Layout = Columns | Pictures | Records | Fusion
 
 
 def fusion_of(layout: Layout) -> Fusion:

@@ -1,7 +1,9 @@
 """The layouts of torch's containers and ours, from those of what they hold."""
 
+import functools
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,11 +14,13 @@ import torch
 
 from stoker.base.context import current
 from stoker.base.fusion import Fusion, Indices
+from stoker.collate.columns import interleave
 from stoker.collate.default import default_collate
 from stoker.containers import locate
 from stoker.fastpaths.gather import from_start, gather, take_ints
 from stoker.fastpaths.layouts import NO_TARGET, Columns, Layout, Pictures, Step, fusion_of, unfused
 from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
+from stoker.fastpaths.records import Records, Take
 from stoker.io.images import Rows
 from stoker.transforms.plan import Plan, plan_for
 
@@ -50,6 +54,11 @@ def _subset_layout(subset: Any) -> Layout:
         return Pictures(
             one(inner.image), one(inner.target), many(inner.images), many(inner.targets), inner.steps
         )
+    if isinstance(inner, Records):
+        take = inner.take
+        return Records(
+            lambda indices, names: take(take_ints(kept, indices), names), inner.sample and one(inner.sample)
+        )
     return replace(inner, batch=inner.batch and many(inner.batch), sample=inner.sample and one(inner.sample))
 
 
@@ -61,35 +70,23 @@ def _holds_integers(indices: Any) -> bool:
     return not indices or type(indices[0]) is int or isinstance(indices[0], np.integer)
 
 
-class _Joined:
-    """Reads from datasets that lie one after another, given how to read from each."""
+class Parts(ABC):
+    """Reads from a dataset whose samples are those of several others, given how to read from each."""
 
-    def __init__(self, ends: list[int]) -> None:
-        self.ends = ends
+    @abstractmethod
+    def one(self, readers: Sequence[Callable[[int], Any]]) -> Callable[[int], Any]: ...
 
-    def one(self, readers: Sequence[Callable[[int], Any]]) -> Callable[[int], Any]:
-        def read(index: int) -> Any:
-            part, inner = locate(self.ends, index)
-            return readers[part](inner)
-
-        return read
-
-    def split(self, indices: Indices) -> Iterator[tuple[int, npt.NDArray[np.intp], Indices]]:
-        """For each part that a batch touches: its number, its places in the batch, and its own indices."""
-        if (lowest := int(indices.min())) < 0:
-            locate(self.ends, lowest)  # Too low an index has an error type of its own.
-        indices = from_start(indices, self.ends[-1])
-        parts = np.array(self.ends).searchsorted(indices, side="right")
-        for part in np.bincount(parts).nonzero()[0].tolist():
-            (places,) = (parts == part).nonzero()
-            yield part, places, indices[places] - (self.ends[part - 1] if part else 0)
+    @abstractmethod
+    def many(
+        self, readers: Sequence[Callable[[Indices], Any]], indices: Indices
+    ) -> list[tuple[Indices, Any]]:
+        """For each part that a batch touches: its places in the batch, and what its reader gives."""
 
     def collated(
         self, readers: Sequence[Callable[[Indices], Any]], sample: Callable[[int], Any]
     ) -> Callable[[Indices], Any]:
         def read(indices: Indices) -> Any:
-            parts, places, inner = zip(*self.split(indices), strict=True)
-            pieces = [readers[part](rows) for part, rows in zip(parts, inner, strict=True)]
+            places, pieces = zip(*self.many(readers, indices), strict=True)
             batch = pieces[0] if len(pieces) == 1 else _interleave(pieces, places, len(indices))
             if batch is None:
                 return default_collate(tuple([sample(index) for index in indices.tolist()]))
@@ -97,9 +94,17 @@ class _Joined:
 
         return read
 
+    def records(self, parts: Sequence[Records]) -> Take:
+        def take(indices: Indices, names: Sequence[str] | None) -> Any:
+            readers = [functools.partial(part.take, names=names) for part in parts]
+            places, pieces = zip(*self.many(readers, indices), strict=True)
+            return interleave(pieces, places)
+
+        return take
+
     def images(self, parts: Sequence[Pictures]) -> Callable[[Indices], Any]:
         def read(indices: Indices) -> Any:
-            pieces = [(places, parts[part].images(inner)) for part, places, inner in self.split(indices)]
+            pieces = self.many([part.images for part in parts], indices)
             shapes = {piece.array.shape[1:] if isinstance(piece, Rows) else None for _, piece in pieces}
             if len(shapes) == 1 and (shape := shapes.pop()):
                 # In the parts' own order of axes, which for torchvision's CIFAR is not C's.
@@ -116,8 +121,34 @@ class _Joined:
         return read
 
 
+class _Joined(Parts):
+    """Datasets that lie one after another."""
+
+    def __init__(self, ends: list[int]) -> None:
+        self.ends = ends
+
+    def one(self, readers: Sequence[Callable[[int], Any]]) -> Callable[[int], Any]:
+        def read(index: int) -> Any:
+            part, inner = locate(self.ends, index)
+            return readers[part](inner)
+
+        return read
+
+    def many(
+        self, readers: Sequence[Callable[[Indices], Any]], indices: Indices
+    ) -> list[tuple[Indices, Any]]:
+        if (lowest := int(indices.min())) < 0:
+            locate(self.ends, lowest)  # Too low an index has an error type of its own.
+        indices = from_start(indices, self.ends[-1])
+        parts, pieces = np.array(self.ends).searchsorted(indices, side="right"), []
+        for part in np.bincount(parts).nonzero()[0].tolist():
+            (places,) = (parts == part).nonzero()
+            pieces.append((places, readers[part](indices[places] - (self.ends[part - 1] if part else 0))))
+        return pieces
+
+
 def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], size: int) -> Any:
-    """One batch from its collated pieces. None unless they are like tensors, or lists of such."""
+    """One batch from its collated pieces. None unless they are like tensors, or containers of such."""
     first = pieces[0]
     if any(type(piece) is not type(first) for piece in pieces):
         return None
@@ -126,6 +157,9 @@ def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], s
     if type(first) is list and all(len(piece) == len(first) for piece in pieces):
         fields = [_interleave(field, places, size) for field in zip(*pieces, strict=True)]
         return None if any(field is None for field in fields) else fields
+    if type(first) is dict and all(piece.keys() == first.keys() for piece in pieces):
+        values = _interleave([[piece[key] for key in first] for piece in pieces], places, size)
+        return values and dict(zip(first, values, strict=True))
     if type(first) is not torch.Tensor:
         return None
     try:
@@ -142,14 +176,20 @@ def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], s
 
 
 def _concat_layout(concat: Any) -> Layout:
-    datasets = concat.datasets
+    return joined_layout(concat, _Joined(concat.cumulative_sizes))
+
+
+def joined_layout(whole: Any, joined: Parts) -> Layout:
+    datasets = whole.datasets
     if len(datasets) > MAX_PARTS:
-        return unfused(f"A ConcatDataset of more than {MAX_PARTS} datasets is read sample by sample.")
-    joined, layouts = _Joined(concat.cumulative_sizes), [layout_of(dataset) for dataset in datasets]
+        return unfused(
+            f"A {type(whole).__name__} of more than {MAX_PARTS} datasets is read sample by sample."
+        )
+    layouts = [layout_of(dataset) for dataset in datasets]
 
     columns = [layout for layout in layouts if isinstance(layout, Columns)]
     if len(columns) == len(layouts):
-        take = joined.collated([part.take for part in columns], concat.__getitem__)
+        take = joined.collated([part.take for part in columns], whole.__getitem__)
         return Columns(take, all(part.starts_with_image for part in columns))
 
     pictures = [layout for layout in layouts if isinstance(layout, Pictures)]
@@ -166,6 +206,9 @@ def _concat_layout(concat: Any) -> Layout:
     # Random keys go to the samples in order, so parts with transforms of their own take turns.
     fusions = [fusion_of(layout) for layout in layouts]
     sample = joined.one([f.sample or d.__getitem__ for f, d in zip(fusions, datasets, strict=True)])
+    records = [layout for layout in layouts if isinstance(layout, Records)]
+    if len(records) == len(layouts):
+        return Records(joined.records(records), sample if any(part.sample for part in records) else None)
     return _sample_by_sample(sample, fusions)
 
 

@@ -22,21 +22,23 @@ class _Mapping:
 
     _unmap = _libc.munmap  # Module globals may be gone by the time the interpreter collects this.
 
-    def __init__(self, address: int, size: int) -> None:
+    def __init__(self, address: int, size: int, writable: bool) -> None:
         self._span = (address, size)
-        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+        self.__array_interface__ = {"data": (address, not writable), "shape": (size,), "typestr": "|u1"}
 
     def __del__(self) -> None:
         self._unmap(*self._span)
 
 
-def map_file(fd: int, size: int, private: bool = False) -> npt.NDArray[np.uint8]:
-    """Map a file for reading and writing. The descriptor may be closed afterwards."""
+def map_file(
+    fd: int, size: int, private: bool = False, *, offset: int = 0, writable: bool = True
+) -> npt.NDArray[np.uint8]:
+    """Map a file. The descriptor may be closed afterwards."""
     sharing = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, sharing, fd, 0)
+    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE * writable, sharing, fd, offset)
     if address == -1:
         raise MemoryError(f"Out of memory: cannot map {size:,} bytes ({os.strerror(ctypes.get_errno())}).")
-    return np.asarray(_Mapping(address, size))
+    return np.asarray(_Mapping(address, size, writable))
 
 
 def _nameless_file() -> int:
