@@ -125,7 +125,9 @@ def test_an_epoch_is_a_function_of_the_generator(make):
     [
         (lambda: BucketBatchSampler([3, 99], 50), "Sample 1 takes 99 tokens"),
         (lambda: BucketBatchSampler([3, -1], 50), "Sample 1 has the negative"),
-        (lambda: BucketBatchSampler(["a b", "c"], 50), "one integer for each sample"),
+        (lambda: BucketBatchSampler(["a b", "c"], 50), "one number for each sample"),
+        (lambda: BucketBatchSampler([3.0, float("nan")], 50), "Sample 1 has the length nan"),
+        (lambda: BucketBatchSampler([1.0, 7.75], 7.5), "Sample 1 takes 7.75"),
         (lambda: BucketBatchSampler([3], 0), "max_tokens"),
         (lambda: BucketBatchSampler([3], 9, slack=-1), "slack"),
         (lambda: ClassBalancedSampler([]), "one class for each sample"),

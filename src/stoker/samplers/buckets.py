@@ -1,7 +1,9 @@
 """Batches of samples of like length."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
+from numbers import Integral, Real
 
 import numpy as np
 import numpy.typing as npt
@@ -11,6 +13,10 @@ from stoker.base.fusion import Indices
 from stoker.samplers.arguments import epoch_rng, positive
 from stoker.samplers.base import DrawnBatchSampler
 
+# Fractional lengths are counted in this many parts of the limit, near the precision of a float.
+_PARTS = 1 << 50
+_ROUNDING = 1e-15
+
 
 class BucketBatchSampler(DrawnBatchSampler):
     """Batches that hold at most `max_tokens` once padded. Give it to the loader as `batch_sampler=`.
@@ -18,7 +24,7 @@ class BucketBatchSampler(DrawnBatchSampler):
     Every epoch has each sample once, and the same number of batches.
 
     Args:
-        lengths: The length of each sample.
+        lengths: The length of each sample: whole numbers such as tokens, or fractions such as seconds.
         max_tokens: The most that a batch's size times its longest length may be.
         max_batch_size: The most samples in a batch, however short they are.
         multiple_of: Count lengths as rounded up to a multiple of this, as `collate.Pad` rounds them.
@@ -30,21 +36,21 @@ class BucketBatchSampler(DrawnBatchSampler):
     def __init__(
         self,
         lengths: npt.ArrayLike,
-        max_tokens: int,
+        max_tokens: float,
         *,
         max_batch_size: int | None = None,
-        multiple_of: int = 1,
+        multiple_of: float | None = None,
         slack: float = 0.05,
         shuffle: bool = True,
         generator: torch.Generator | None = None,
     ) -> None:
-        self.max_tokens = positive("max_tokens", max_tokens)
+        self.max_tokens = _positive_number("max_tokens", max_tokens)
         self.shuffle = shuffle
         self.generator = generator
-        most = max_tokens if max_batch_size is None else positive("max_batch_size", max_batch_size)
+        most = math.inf if max_batch_size is None else positive("max_batch_size", max_batch_size)
         if not slack >= 0:
             raise ValueError(f"slack must be a fraction of zero or more, but is {slack!r}.")
-        padded = _padded_lengths(lengths, positive("multiple_of", multiple_of), max_tokens)
+        padded, max_tokens = _padded_lengths(lengths, multiple_of, self.max_tokens)
         # Sorting by the room left puts the longest first, and the narrowest type gets NumPy's radix sort.
         room = (max_tokens - padded).astype(np.min_scalar_type(max_tokens))
         self._order = np.argsort(room, kind="stable")
@@ -59,7 +65,7 @@ class BucketBatchSampler(DrawnBatchSampler):
             longest = max_tokens - int(room[self._bucket_bounds[-1]])
             most_room = room.dtype.type(max_tokens - int(np.ceil(longest / (1 + slack))))
             end = int(room.searchsorted(most_room, side="right"))
-            size = min(max_tokens // longest, most)
+            size = int(min(max_tokens // longest, most))
             starts.append(np.arange(start, end, size))
             start += len(starts[-1]) * size
             self._bucket_bounds.append(end)
@@ -79,19 +85,38 @@ class BucketBatchSampler(DrawnBatchSampler):
             yield order[self._batch_bounds[batch] : self._batch_bounds[batch + 1]]
 
 
-def _padded_lengths(lengths: npt.ArrayLike, multiple_of: int, max_tokens: int) -> Indices:
+def _positive_number(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive number, but is {value!r}.")
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def _padded_lengths(lengths: npt.ArrayLike, multiple_of: float | None, limit: float) -> tuple[Indices, int]:
+    """The lengths, rounded up, and the limit, as whole numbers of one unit."""
     array = np.asarray(lengths)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iuf"):
         raise ValueError(
-            f"lengths must hold one integer for each sample, but has shape {array.shape} and type "
+            f"lengths must hold one number for each sample, but has shape {array.shape} and type "
             f"{array.dtype}. Pass something like [len(tokens) for tokens in texts]."
+        )
+    if array.size and not np.isfinite(array).all():
+        raise ValueError(
+            f"Sample {np.isfinite(array).argmin()} has the length {array[~np.isfinite(array)][0]}."
         )
     if array.size and array.min() < 0:
         raise ValueError(f"Sample {array.argmin()} has the negative length {array.min()}.")
-    padded: Indices = -(-np.maximum(array.astype(np.int64, copy=False), 1) // multiple_of) * multiple_of
-    if array.size and padded.max() > max_tokens:
+    unit = None if multiple_of is None else _positive_number("multiple_of", multiple_of)
+    if array.dtype.kind != "f" and not isinstance(unit, float):
+        padded = -(-np.maximum(array.astype(np.int64, copy=False), 1) // (unit or 1)) * (unit or 1)
+    else:
+        padded = array.astype(np.float64)
+        if unit is not None:  # Rounded first, since 0.3 / 0.1 is not quite 3.
+            padded = np.ceil(np.round(padded / unit, 9)).clip(1) * unit
+    if array.size and padded.max() > limit * (1 + _ROUNDING):
         raise ValueError(
-            f"Sample {padded.argmax()} takes {padded.max()} tokens, more than max_tokens={max_tokens}. Raise "
+            f"Sample {padded.argmax()} takes {padded.max()} tokens, more than max_tokens={limit}. Raise "
             "max_tokens, or truncate with collate.Pad(max_length=n) and pass numpy.minimum(lengths, n)."
         )
-    return padded
+    if padded.dtype.kind != "f":
+        return padded, int(limit)
+    return (padded / limit * _PARTS).astype(np.int64).clip(1, _PARTS), _PARTS
