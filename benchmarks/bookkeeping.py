@@ -12,11 +12,11 @@ from benchmarks import arrays, photos
 from benchmarks.epochs import Work, race, shuffled
 from benchmarks.job import Job, Row
 from stoker.base.timer import StageTimer
-from stoker.engine.stats import Tally
+from stoker.engine import StatsRecorder
 
 
 def _without_records(build: Callable[[], Any]) -> Any:
-    for record in (StageTimer, Tally):
+    for record in (StageTimer, StatsRecorder):
         for name in vars(record):
             if name.startswith(("add", "note_")):
                 setattr(record, name, lambda *_: None)  # A side has a process to itself.

@@ -9,7 +9,7 @@ import torch
 import torch.utils.data
 from PIL import Image
 
-from stoker.base.streams import StreamInfo, reading
+from stoker.base.context import StreamInfo, current
 
 
 def pack(path, members, format=tarfile.USTAR_FORMAT):
@@ -42,11 +42,13 @@ def labels(samples):
 def placed(rank=0, world_size=1, worker=0, num_workers=1, epoch=0, seed=0):
     """Read as one worker of one rank would, with failures recorded."""
     errors = []
-    reading.info = StreamInfo(rank, world_size, worker, num_workers, epoch, seed, lambda *e: errors.append(e))
+    current.context.stream = StreamInfo(
+        rank, world_size, worker, num_workers, epoch, seed, lambda *e: errors.append(e)
+    )
     try:
         yield errors
     finally:
-        reading.info = None
+        current.context.stream = None
 
 
 def through_a_file(state):

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from torch.utils.data import Dataset, IterableDataset, Sampler
 
     from stoker import collate, datasets, interop, io, samplers, transforms, tv_tensors
-    from stoker.base.streams import shard
+    from stoker.base.context import get_worker_info
+    from stoker.base.shard import shard
     from stoker.collate.default import default_collate, default_convert
     from stoker.containers import (
         ChainDataset,
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
         TensorDataset,
         random_split,
     )
-    from stoker.engine.worker_info import get_worker_info
     from stoker.inspection.describe import describe
     from stoker.inspection.show import show
     from stoker.loader import DataLoader
@@ -70,10 +70,10 @@ __all__ = [
 # Each name is imported on first use, so that `stoker --help` need not wait for torch.
 _NAMES = {
     "torch.utils.data": "Dataset IterableDataset Sampler",
-    "stoker.base.streams": "shard",
+    "stoker.base.shard": "shard",
     "stoker.collate.default": "default_collate default_convert",
     "stoker.containers": "ChainDataset ConcatDataset StackDataset Subset TensorDataset random_split",
-    "stoker.engine.worker_info": "get_worker_info",
+    "stoker.base.context": "get_worker_info",
     "stoker.inspection.describe": "describe",
     "stoker.inspection.show": "show",
     "stoker.loader": "DataLoader",

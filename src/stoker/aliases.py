@@ -12,6 +12,10 @@ from stoker.compat.torchvision_names import their_module
 
 MOVED = {
     "stoker.datasets.store": "stoker.storage.store",
+    "stoker.engine.placement": "stoker.old_pickles",
+    "stoker.engine.progress": "stoker.old_pickles",
+    "stoker.engine.read_ahead": "stoker.old_pickles",
+    "stoker.interop.rank_sampler": "stoker.engine.order.frameworks",
 }
 
 

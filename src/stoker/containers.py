@@ -3,13 +3,15 @@
 import math
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar, cast
 
 import torch
 import torch.utils.data
 from torch.utils.data import Dataset, IterableDataset
+
+from stoker.base.streams import chained_streams, iterate_chain
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -107,20 +109,10 @@ class ConcatDataset(torch.utils.data.ConcatDataset[T_co]):
 class ChainDataset(torch.utils.data.ChainDataset):
     """Iterable datasets, one after another."""
 
-    def __iter__(self) -> Iterator[Any]:
-        for stream in self._streams():
-            yield from stream
+    __iter__ = iterate_chain
 
     def __len__(self) -> int:
-        return sum(map(length, self._streams()))
-
-    def _streams(self) -> Iterator[IterableDataset[Any]]:
-        for dataset in self.datasets:
-            if not isinstance(dataset, IterableDataset):
-                raise AssertionError(
-                    f"{type(dataset).__name__} is no IterableDataset: join such datasets with ConcatDataset."
-                )
-            yield dataset
+        return sum(map(length, chained_streams(self)))
 
 
 class Subset(torch.utils.data.Subset[T_co]):

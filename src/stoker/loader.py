@@ -10,21 +10,13 @@ from typing import Any, Literal, Self, TypeVar, get_args
 import torch
 import torch.utils.data
 
+import stoker.engine as engine
+from stoker.base.shard import rank_and_world_size
 from stoker.collate.default import default_collate, default_convert
-from stoker.engine.autotune import choose_num_workers, usable_cpus
-from stoker.engine.batching import Batching, Distributed
-from stoker.engine.course import Course
-from stoker.engine.crew import Crew, Staffing
-from stoker.engine.device import Transfer
-from stoker.engine.epoch import Delivery, Epoch, EpochIterator
-from stoker.engine.placement import ExecutorName, Placement
-from stoker.engine.progress import Progress
-from stoker.engine.stats import Stats, Tally
-from stoker.engine.task import Job, OnError, SampleError, State
-from stoker.engine.worker import Home
-from stoker.explain import Explanation, explain, fusion_of
+from stoker.engine import Distributed, OnError, SampleError, State, Stats
+from stoker.explain import Explanation, explain
 from stoker.fastpaths import find_fusion, path_of
-from stoker.interop.rank_sampler import EpochSampler, RankSampler, source_of
+from stoker.old_pickles import upgraded
 from stoker.samplers.standard import RandomSampler, SequentialSampler
 
 T_co = TypeVar("T_co", covariant=True)
@@ -35,7 +27,7 @@ class _Errors:
 
     # Not a property, which would keep a subclass from having an attribute of this name.
     def __get__(self, loader: "DataLoader[Any] | None", _: type | None = None) -> list[SampleError]:
-        return [] if loader is None else loader._tally.errors
+        return [] if loader is None else loader._recorder.errors
 
 
 class DataLoader(torch.utils.data.DataLoader[T_co]):
@@ -58,7 +50,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     # Copies, for users and Lightning to read. Subclasses written for torch may put these names to other uses.
     seed: int | None
-    executor: ExecutorName
+    executor: str
     distributed: Distributed
     process_group: "torch.distributed.ProcessGroup | None"
     device: torch.device | None
@@ -85,7 +77,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         seed: int | None = None,
-        executor: ExecutorName = "auto",
+        executor: str = "auto",
         fuse: bool = True,
         on_error: OnError = "raise",
         max_errors: int = 100,
@@ -94,8 +86,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         process_group: "torch.distributed.ProcessGroup | None" = None,
         device: torch.device | str | int | None = None,
     ) -> None:
-        self._placement = Placement(
-            _one_of("executor", executor, get_args(ExecutorName)),
+        self._options = engine.Options(
+            _one_of("executor", executor, ("auto", *engine.EXECUTORS)),
             _one_of("distributed", distributed, (False, True, "exact")),
             process_group,
             None if device is None else torch.device(device),
@@ -104,13 +96,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self.max_errors = _count("max_errors", max_errors)
         self.max_restarts = _count("max_restarts", max_restarts)
         self.fuse = fuse
-        self._progress = Progress(None if seed is None else _integer("seed", seed))
-        shown = vars(self._placement) | {"seed": self._progress.seed}
+        self._epochs = engine.EpochState(None if seed is None else _integer("seed", seed))
+        shown = vars(self._options) | {"seed": self._epochs.seed}
         self._overrule(**{name: value for name, value in shown.items() if not hasattr(self, name)})
         self._start_afresh()
         if isinstance(num_workers, str):
             _one_of("num_workers", num_workers, ("auto",))
-        sampler = source_of(sampler)  # A framework may be rebuilding a loader from its attributes.
+        sampler = engine.user_sampler(sampler)  # A framework may be rebuilding a loader from its attributes.
         # torch checks its own arguments, and nothing else of it ever runs.
         super().__init__(
             dataset,
@@ -134,8 +126,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self._use_our_parts(sampler is None, batch_sampler is None, bool(shuffle))
         if num_workers == "auto":
             self._choose_num_workers()
-        self._progress.watch(self._course())
-        self._overrule(**self._listeners(self._progress))
+        self._connect(is_new=True)
 
     def _overrule(self, **attributes: Any) -> None:
         """Set attributes past torch's `__setattr__`, which refuses some, and past a subclass's properties."""
@@ -157,120 +148,22 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             batches = torch.utils.data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
             self._overrule(batch_sampler=batches)
 
-    def _listeners(self, progress: Progress) -> State:
-        """Frameworks tell the epoch to samplers alone. These attributes pass it on."""
-        sampler, counts = source_of(self.sampler), progress.counts_epochs(self._course())
-        if self._is_stream:
-            listen = progress.announce_epoch if counts else progress.read_ahead.announce
-            return {"sampler": EpochSampler(sampler, listen)}
-        if self._placement.distributed and not isinstance(sampler, torch.utils.data.DistributedSampler):
-            return {"sampler": RankSampler(sampler, self._placement.process_group, progress.set_epoch)}
-        if not counts or self.batch_sampler is None:
-            return {}
-        if self.batch_size is None:  # The batch sampler is the user's, and the sampler an unused default.
-            return {"sampler": EpochSampler(sampler, progress.set_epoch)}
-        batches: Any = copy.copy(self.batch_sampler)  # Users seldom look inside this one.
-        batches.sampler = EpochSampler(source_of(batches.sampler), progress.set_epoch)
-        return {"batch_sampler": batches}
-
     def _choose_num_workers(self) -> None:
-        job = self._job()
-        fused = fusion_of(job).batch is not None
-        self.num_workers = choose_num_workers(
-            job, fused, self.persistent_workers, self.multiprocessing_context
-        )
-        if not self.num_workers and self.timeout:
-            self.num_workers = 1
+        self.num_workers = engine.choose_num_workers(self._config()) or int(self.timeout > 0)
         if not self.num_workers:
             self._overrule(prefetch_factor=None, persistent_workers=False)
             self.multiprocessing_context = None
 
-    def _start_afresh(self) -> None:
-        self._crew, self._tally = Crew(), Tally()
-        self._warned: set[str] = set()
+    def _connect(self, is_new: bool = False) -> None:
+        """Let the epoch reach the loader through its samplers, which is how frameworks set it."""
+        config, epochs = self._config(), self._epochs
+        epochs.listen(config, follow=is_new)
+        self._overrule(**engine.stand_ins(config, epochs.counts_epochs(config), epochs.announce))
 
-    def __iter__(self) -> EpochIterator:  # type: ignore[override]
-        return self._get_iterator()
-
-    def _get_iterator(self) -> EpochIterator:  # type: ignore[override]
-        """Subclasses call this by torch's name, and would get torch's iterator."""
-        # torch too finds these out only now, and raises this type.
-        if self.timeout and not self.num_workers:
-            raise AssertionError("timeout needs num_workers > 0: nothing can interrupt inline loading.")
-        if self.num_workers and self.prefetch_factor == 0:
-            raise AssertionError("prefetch_factor must be at least 1.")
-        self._tally = Tally()
-        course, pin_memory = self._course(), self._can_pin()
-        pinned = pin_memory or self._placement.device_type == "cuda"
-        persistent = self.persistent_workers and self.num_workers > 0
-        staffing = Staffing(
-            self._home(course.job), self.num_workers, self.multiprocessing_context, pinned, persistent
-        )
-        delivery = self._delivery(pin_memory)
-        epoch = Epoch(course, staffing, delivery, self._progress, self._crew, self._tally)
-        return EpochIterator(epoch, self.__len__)
-
-    def __len__(self) -> int:
-        if self._is_stream or not self._placement.distributed:
-            return super().__len__()
-        return self._batching().length()
-
-    def set_epoch(self, epoch: int) -> None:
-        """Set the number of the next epoch, which otherwise counts up from 0."""
-        self._progress.set_epoch(_count("epoch", epoch))
-
-    def state_dict(self) -> State:
-        """Where the newest iterator stands, in delivered batches, as small and plain data."""
-        return self._progress.state(self._course())
-
-    def load_state_dict(self, state_dict: State) -> None:
-        """Make the next iterator continue where the checkpoint was taken."""
-        seed = self._progress.seed
-        self._progress.load(state_dict, self._course())
-        if self._progress.seed != seed:
-            self._overrule(seed=self._progress.seed)
-        if self._is_stream:
-            self._crew.close()  # Persistent workers may keep a position in their copy of the dataset.
-
-    def stats(self) -> Stats:
-        """Where the time of the newest epoch has gone, and what to do about it."""
-        return self._tally.report(functools.partial(path_of, self.dataset), self.num_workers, usable_cpus())
-
-    def explain(self) -> Explanation:
-        """What is fused, and why the rest is not."""
-        job = self._job()
-        return explain(job, self._home(job), self._tally.usage)
-
-    def close(self) -> None:
-        """Stop all workers now, persistent ones too. A later iterator starts new ones."""
-        self._crew.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __getstate__(self) -> State:
-        """A copy has the settings and the epoch number, but neither workers nor a running epoch."""
-        state = {name: value for name, value in vars(self).items() if name not in ("_crew", "_tally")}
-        progress = copy.copy(self._progress)
-        return state | {"_progress": progress} | self._listeners(progress)
-
-    def __setstate__(self, state: State) -> None:
-        self._overrule(**state)
-        self._start_afresh()
-
-    def check_worker_number_rationality(self) -> None:
-        """torch warns of more workers than CPUs, which is just what slow storage needs."""
-
-    @property
-    def _is_stream(self) -> bool:
-        return isinstance(self.dataset, torch.utils.data.IterableDataset)
-
-    def _job(self) -> Job:
-        ranks = self._placement.ranks
-        return Job(
+    def _config(self, pin_memory: bool = False) -> engine.Config:
+        options = self._options
+        rank, world_size = rank_and_world_size(options.process_group)  # A loader may be older than the group.
+        job = engine.Job(
             dataset=self.dataset,
             collate_fn=self.collate_fn,
             worker_init_fn=self.worker_init_fn,
@@ -282,44 +175,107 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             path_of=path_of,
             on_error=self.on_error,
             max_errors=self.max_errors,
-            refill=self.on_error == "skip" and self._placement.equal_steps,
-            defer_scaling=self._placement.device_type != "cpu",
-            rank=ranks.rank,
-            world_size=ranks.size,
-            distributed=bool(self._placement.distributed),
+            defer_scaling=options.device is not None and options.device.type != "cpu",
+            rank=rank,
+            world_size=world_size,
+            distributed=options.distributed,
         )
-
-    def _batching(self) -> Batching:
-        sampler, placement = source_of(self.sampler), self._placement
-        return Batching.of(sampler, self.batch_sampler, placement.distributed, placement.process_group)
-
-    def _course(self) -> Course:
-        return Course(self._job(), None if self._is_stream else self._batching())
-
-    def _home(self, job: Job) -> Home:
-        if not self.num_workers:
-            return "inline"
-        if self._placement.executor != "auto":
-            return self._placement.executor
-        wants_processes = self.worker_init_fn or self.timeout or self.multiprocessing_context
-        return "processes" if wants_processes or fusion_of(job).batch is None else "threads"
-
-    def _delivery(self, pin_memory: bool) -> Delivery:
-        placement = self._placement
-        copies_ahead = placement.device_type == "cuda"
-        in_lockstep = self._is_stream and placement.equal_steps and placement.ranks.size > 1
-        return Delivery(
-            window=(self.prefetch_factor or 2) * self.num_workers or int(copies_ahead),
-            # One rank's checkpoint can stand for all only if they deliver in one order.
-            in_order=self.in_order or not self.num_workers or bool(placement.distributed),
+        return engine.Config(
+            job=job,
+            options=options,
+            sampler=engine.user_sampler(self.sampler),
+            batch_sampler=self.batch_sampler,
+            generator=self.generator,
+            multiprocessing_context=self.multiprocessing_context,
+            persistent_workers=self.persistent_workers,
+            prefetch_factor=self.prefetch_factor,
+            pin_memory=pin_memory,
+            in_order=self.in_order,
             timeout=self.timeout,
             max_restarts=self.max_restarts,
-            generator=self.generator,
-            pin_memory=pin_memory,
-            transfer=None if placement.device is None else Transfer(placement.device),
-            lockstep=placement.ranks if in_lockstep else None,
             warned=self._warned,
         )
+
+    def __iter__(self) -> engine.EpochIterator:  # type: ignore[override]
+        return self._get_iterator()
+
+    def _get_iterator(self) -> engine.EpochIterator:  # type: ignore[override]
+        """Subclasses call this by torch's name, and would get torch's iterator."""
+        # torch too finds these out only now, and raises this type.
+        if self.timeout and not self.num_workers:
+            raise AssertionError("timeout needs num_workers > 0: nothing can interrupt inline loading.")
+        if self.num_workers and self.prefetch_factor == 0:
+            raise AssertionError("prefetch_factor must be at least 1.")
+        self._recorder = engine.StatsRecorder()
+        epoch = engine.Epoch(self._config(self._can_pin()), self._epochs, self._pool, self._recorder)
+        return engine.EpochIterator(epoch, self.__len__)
+
+    def __len__(self) -> int:
+        if self._is_stream or not self._options.distributed:
+            return super().__len__()
+        return engine.Batching.of(self._config()).length()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the number of the next epoch, which otherwise counts up from 0."""
+        self._epochs.set_epoch(_count("epoch", epoch))
+
+    def state_dict(self) -> State:
+        """Where the newest iterator stands, in delivered batches, as small and plain data."""
+        return self._epochs.state(self._config())
+
+    def load_state_dict(self, state_dict: State) -> None:
+        """Make the next iterator continue where the checkpoint was taken."""
+        seed = self._epochs.seed
+        self._epochs.load(state_dict, self._config())
+        if self._epochs.seed != seed:
+            self._overrule(seed=self._epochs.seed)
+            self._connect()
+        if self._is_stream:
+            self._pool.renew()  # Persistent workers may keep a position in their copy of the dataset.
+
+    def stats(self) -> Stats:
+        """Where the time of the newest epoch has gone, and what to do about it."""
+        paths = functools.partial(path_of, self.dataset)
+        return self._recorder.report(paths, self.num_workers, engine.usable_cpus())
+
+    def explain(self) -> Explanation:
+        """What is fused, and why the rest is not. Before the first epoch, it loads a few samples to see."""
+        config, recorder = self._config(), self._recorder
+        usage = recorder.usage if recorder.batches else engine.trial_usage(config)
+        return explain(config.job, engine.choose_executor(config), usage)
+
+    def close(self) -> None:
+        """Stop all workers now, persistent ones too. A later iterator starts new ones."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> State:
+        """A copy has the settings and the epoch number, but neither workers nor a running epoch."""
+        state = {name: value for name, value in vars(self).items() if name not in ("_pool", "_recorder")}
+        return state | {"_epochs": copy.copy(self._epochs)}
+
+    def __setstate__(self, state: State) -> None:
+        self._overrule(**state)
+        if "_progress" in state:
+            self._overrule(**upgraded(vars(self).pop("_placement"), vars(self).pop("_progress")))
+        self._start_afresh()
+        self._connect()
+
+    def _start_afresh(self) -> None:
+        self._pool, self._recorder = engine.WorkerPool(), engine.StatsRecorder()
+        self._warned: set[str] = set()
+
+    def check_worker_number_rationality(self) -> None:
+        """torch warns of more workers than CPUs, which is just what slow storage needs."""
+
+    @property
+    def _is_stream(self) -> bool:
+        return isinstance(self.dataset, torch.utils.data.IterableDataset)
 
     def _can_pin(self) -> bool:
         if not self.pin_memory:

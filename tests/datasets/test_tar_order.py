@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shard_helpers import labels, numbered, pack, placed, through_a_file
 
-from stoker.base.streams import shard
+from stoker import shard
 from stoker.datasets import TarShards
 from stoker.datasets.shards.storage import Storage
 

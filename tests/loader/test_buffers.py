@@ -8,7 +8,7 @@ import torch
 from loader_helpers import HOMES, Noisy, Pictures
 
 import stoker
-from stoker.engine import wire
+from stoker.engine.transport import serialize
 
 VIEWS = {
     "slice": lambda batch: batch[1:],
@@ -61,7 +61,7 @@ def test_a_batch_that_the_collate_fn_keeps_is_not_overwritten():
 
 
 def test_keeping_more_batches_than_mappings_costs_only_memory(monkeypatch):
-    monkeypatch.setattr(wire, "_MOST_LEASES", 3)
+    monkeypatch.setattr(serialize, "_MOST_LEASES", 3)
     batches = list(stoker.DataLoader(Pictures(30), num_workers=2))
     assert [pictures.unique().item() for pictures, _ in batches] == list(range(30))
     with open("/proc/self/maps") as maps:

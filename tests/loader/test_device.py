@@ -86,13 +86,13 @@ def test_images_cross_as_uint8_and_come_out_the_same(photos, home, monkeypatch):
     """The device here is the CPU under another name, so that the values can be compared."""
     crossed = []
 
-    class Watched(device.Transfer):
+    class Watched(device.DeviceTransfer):
         def _send(self, value):
             if isinstance(value, torch.Tensor) and value.ndim == 4:
                 crossed.append(value.dtype)
             return super()._send(value)
 
-    monkeypatch.setattr("stoker.loader.Transfer", lambda _: Watched(torch.device("cpu")))
+    monkeypatch.setattr("stoker.engine.epoch.DeviceTransfer", lambda _: Watched(torch.device("cpu")))
     expected = run(stoker.DataLoader(photos, 4, seed=0))
     assert run(stoker.DataLoader(photos, 4, seed=0, device="meta", **HOMES[home])) == expected
     assert crossed == [torch.uint8] * 3
@@ -144,8 +144,10 @@ def test_batches_stay_correct_behind_a_slow_stream(home, slow, monkeypatch):
         torch.cuda._sleep(20_000_000)
 
     if slow == "the copy":
-        send = device.Transfer._send
-        monkeypatch.setattr(device.Transfer, "_send", lambda self, value: (delay(), send(self, value))[1])
+        send = device.DeviceTransfer._send
+        monkeypatch.setattr(
+            device.DeviceTransfer, "_send", lambda self, value: (delay(), send(self, value))[1]
+        )
     wrong = torch.zeros((), dtype=torch.int64, device="cuda")
     for images, labels in stoker.DataLoader(Pictures(256), 8, device="cuda", **HOMES[home]):
         if slow == "the trainer":

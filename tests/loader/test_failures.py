@@ -15,7 +15,7 @@ from PIL import Image
 import stoker
 from stoker import datasets
 from stoker import transforms as T
-from stoker.engine import dispatch
+from stoker.engine import scheduler
 
 pytestmark = pytest.mark.filterwarnings("ignore:DataLoader worker")
 
@@ -274,7 +274,7 @@ def test_a_timeout_names_the_sample_and_shows_the_stack(home, tmp_path):
 
 
 def test_a_long_stall_warns_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(dispatch, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(scheduler, "STALL_SECONDS", 0.3)
     threading.Timer(1.5, (tmp_path / "open").touch).start()
     with pytest.warns(RuntimeWarning, match=r"(?s)waited.*Worker 0") as caught:
         assert torch.cat(list(stoker.DataLoader(Stuck(tmp_path / "open"), 2, num_workers=2))).tolist() == [

@@ -16,7 +16,7 @@ import torch.utils.data as theirs
 from loader_helpers import HOMES, Counting, Faulty, Noisy, indices, run
 
 import stoker
-from stoker.engine import wire
+from stoker.engine.transport import serialize
 
 
 def test_a_subclass_keeps_its_own_attributes_under_our_names():
@@ -166,7 +166,7 @@ def test_a_batch_that_the_trainer_cannot_map_is_not_waited_for(monkeypatch):
     def refuse(*_):
         raise MemoryError("Out of memory")
 
-    monkeypatch.setattr(wire, "map_file", refuse)
+    monkeypatch.setattr(serialize, "map_file", refuse)
     batches = iter(stoker.DataLoader([torch.ones(1 << 16)], num_workers=1))
     with pytest.raises(MemoryError):
         next(batches)

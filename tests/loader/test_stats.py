@@ -10,7 +10,8 @@ from loader_helpers import HOMES, Faulty, Killer
 import stoker
 from stoker import datasets
 from stoker import transforms as T
-from stoker.engine import epoch, fetch, stats, worker
+from stoker.engine import epoch, stats
+from stoker.engine.workers import fetch, worker
 
 STEPS = [T.RandomResizedCrop(16), T.ToTensor()]
 

@@ -1,79 +1,124 @@
-"""What an iterable dataset can learn about its place among ranks and workers."""
+"""The stream protocol of docs/streams.md: what an iterable dataset may offer, and how that is used.
 
-import itertools
-import multiprocessing
-import os
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import NoReturn, TypeVar
+Samplers keep their state in the same way.
+"""
 
-import torch.distributed
-import torch.utils.data
+import copy
+from collections.abc import Iterable, Iterator
+from types import GeneratorType
+from typing import Any
 
-T = TypeVar("T")
+from torch.utils.data import ChainDataset, IterableDataset
 
-
-def _raise(error: Exception, file: str | None) -> NoReturn:
-    raise error
+from stoker.compat.hugging_face_state import has_shuffle_buffer
 
 
-@dataclass(frozen=True, slots=True)
-class StreamInfo:
-    rank: int
-    world_size: int
-    worker: int
-    num_workers: int
-    #: The loader's epoch number. None outside Stoker's loader.
-    epoch: int | None = None
-    #: The loader's `seed=`, which is the same on every rank and worker.
-    seed: int | None = None
-    #: Takes a failure that the stream can read on from, and its file. Raises it, or records it if the
-    #: loader's `on_error` says so.
-    report: Callable[[Exception, str | None], None] = _raise
-
-    @property
-    def reader(self) -> int:
-        """This reader's number among the workers of all ranks. Neighbours are on different ranks."""
-        return self.worker * self.world_size + self.rank
-
-    @property
-    def num_readers(self) -> int:
-        return self.num_workers * self.world_size
+def is_stateful(value: Any) -> bool:
+    has_methods = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    return has_methods and not has_shuffle_buffer(value)
 
 
-class _Reading(threading.local):
-    info: StreamInfo | None = None
-    #: Whether the stream has looked at its place. One that never does is read whole by every worker.
-    asked = False
+def shards_itself(dataset: Any) -> bool:
+    """Whether a stream splits itself over its readers, in an order that the seed and the epoch decide."""
+    if _is_chain(dataset):
+        listed = isinstance(getattr(dataset, "datasets", None), list | tuple)  # A look would use others up.
+        return listed and all(map(shards_itself, _chained(dataset)))
+    return getattr(dataset, "shards_itself", False) is True
 
 
-reading = _Reading()
+def state_of(source: Any, iterator: Any) -> dict[str, Any]:
+    """Where an iterator of `source` stands. Empty if neither of them can say."""
+    state = {}
+    if iterator is not source and is_stateful(iterator) and (own := iterator.state_dict()) is not None:
+        state["iterator"] = own
+    # Such a stream's own state only repeats that of its newest iterator, which may be another loader's.
+    if is_stateful(source) and not (state and shards_itself(source)):
+        state["source"] = source.state_dict()
+    return state
 
 
-def get_stream_info() -> StreamInfo:
-    """Where the calling stream is being read, under Stoker's loader, torch's, or none."""
-    reading.asked = True
-    if reading.info is not None:
-        return reading.info
-    worker = torch.utils.data.get_worker_info()
-    if worker is None:
-        return StreamInfo(*rank_and_world_size(), 0, 1)
-    if multiprocessing.get_start_method() != "fork" and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
-        # Only a fork inherits the process group. Any worker inherits what torchrun has set.
-        return StreamInfo(
-            int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), worker.id, worker.num_workers
+def open_at(source: Iterable[Any], state: Any) -> Iterator[Any]:
+    """Iterate from where `state_of` was taken, or from the start if there is no state."""
+    state = copy.deepcopy(state or {})
+    holder: Any = source
+    if "source" in state:
+        holder.load_state_dict(state["source"])
+    iterator = holder = iterate_chain(source) if _is_chain(source) else iter(source)
+    if "iterator" in state:
+        holder.load_state_dict(state["iterator"])
+    return iterator
+
+
+def survives_errors(iterator: Any) -> bool:
+    """Whether there may be more after `next` has raised. A generator that has raised is finished."""
+    return not isinstance(iterator.inner if type(iterator) is _ChainIterator else iterator, GeneratorType)
+
+
+def iterate_chain(chain: Any) -> Iterator[Any]:
+    return _ChainIterator(chain)
+
+
+def _is_chain(dataset: Any) -> bool:
+    """torch's too, which `a + b` makes."""
+    return getattr(type(dataset), "__iter__", None) in (iterate_chain, ChainDataset.__iter__)
+
+
+def _chained(chain: Any) -> Iterator[Any]:
+    """The parts of a chain and of the chains in it, without recursion: `+` nests one level each time."""
+    levels = [iter(chain.datasets)]
+    while levels:
+        for part in levels[-1]:
+            if _is_chain(part):
+                levels.append(iter(part.datasets))
+                break
+            yield part
+        else:
+            levels.pop()
+
+
+def chained_streams(chain: Any) -> Iterator[Any]:
+    return map(_checked, _chained(chain))
+
+
+def _checked(part: Any) -> Any:
+    if not isinstance(part, IterableDataset):
+        raise AssertionError(
+            f"{type(part).__name__} is no IterableDataset: join such datasets with ConcatDataset."
         )
-    return StreamInfo(*rank_and_world_size(), worker.id, worker.num_workers)
+    return part
 
 
-def rank_and_world_size(group: "torch.distributed.ProcessGroup | None" = None) -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(group), torch.distributed.get_world_size(group)
-    return 0, 1
+def copy_stream(dataset: Any) -> Any:
+    """A shallow copy for one more reader in this process, since a stream may keep its position in itself."""
+    twin = copy.copy(dataset)
+    if _is_chain(dataset) and isinstance(dataset.datasets, list | tuple):
+        twin.datasets = [copy.copy(part) for part in _chained(dataset)]
+    return twin
 
 
-def shard(items: Iterable[T]) -> Iterator[T]:
-    """Keep this rank's and worker's share of `items`. Call it in a dataset's `__iter__`."""
-    info = get_stream_info()
-    return itertools.islice(items, info.reader, None, info.num_readers)
+class _ChainIterator(Iterator[Any]):
+    def __init__(self, chain: Any) -> None:
+        self._parts = chained_streams(chain)
+        self._number = -1
+        self._part: Any = None
+        self.inner: Iterator[Any] = iter(())
+
+    def __next__(self) -> Any:
+        while True:
+            try:
+                return next(self.inner)
+            except StopIteration:
+                self._open(self._number + 1, None)
+
+    def _open(self, number: int, state: Any) -> None:
+        self.inner = iter(())  # What is left of a part that fails to open.
+        while self._number < number:
+            self._part, self._number = next(self._parts), self._number + 1
+        self.inner = open_at(self._part, state)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        state = state_of(self._part, self.inner)
+        return {"part": self._number, "state": state} if state else None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._open(state["part"], state["state"])

@@ -16,7 +16,7 @@ from stoker.cli.contestants import Setting, Work, build, decoders_for, settings
 from stoker.cli.examine import choose, damage_listing
 from stoker.cli.folders import read_splits
 from stoker.cli.outcome import Outcome, UsageError, megabytes
-from stoker.engine.autotune import usable_cpus
+from stoker.engine import usable_cpus
 from stoker.inspection.text import counted
 from stoker.loader import DataLoader
 

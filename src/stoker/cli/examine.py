@@ -17,7 +17,7 @@ from PIL import ExifTags, Image
 
 from stoker.base.progress import progress_bar
 from stoker.cli.outcome import listing
-from stoker.engine.autotune import usable_cpus
+from stoker.engine import usable_cpus
 from stoker.io.images import Encoded
 
 # Each holds one decoded image.

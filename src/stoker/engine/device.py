@@ -1,4 +1,4 @@
-"""The last leg of a batch: into pinned memory, and on to a device while the one before is in use."""
+"""A batch's last step: into pinned memory, and on to a device while the one before is in use."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -52,17 +52,26 @@ def _copy_stream(index: int) -> Any:
     return torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
 
 
-class Transfer:
-    """`start` queues a batch's copy. `finish` makes the trainer's stream wait for it."""
+class DeviceTransfer:
+    """Copies a batch to the device, and the next one while that is in use."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream: Any = None
+        #: The next batch, and its copy that is under way.
+        self._ahead: tuple[Any, Any] | None = None
         if device.type == "cuda":
             self._stream = _copy_stream(torch.cuda.current_device() if device.index is None else device.index)
             self._device = self._stream.device
 
-    def start(self, batch: Any) -> tuple[Any, Any]:
+    def __call__(self, batch: Any) -> Any:
+        ahead, self._ahead = self._ahead, None
+        return self._finish(ahead[1] if ahead and ahead[0] is batch else self._start(batch))
+
+    def prefetch(self, batch: Any) -> None:
+        self._ahead = (batch, self._start(batch))
+
+    def _start(self, batch: Any) -> tuple[Any, Any]:
         if self._stream is None:
             return _walk(batch, self._send, "to"), None
         with torch.cuda.stream(self._stream):
@@ -80,7 +89,8 @@ class Transfer:
         # From pinned memory only: our own buffers are recycled without regard to copies in flight.
         return _pinned(value).to(self._device, non_blocking=True)
 
-    def finish(self, started: tuple[Any, Any]) -> Any:
+    def _finish(self, started: tuple[Any, Any]) -> Any:
+        """Make the trainer's stream wait for the copy."""
         batch, copied = started
         trainers = None if copied is None else torch.cuda.current_stream(self._device)
         if trainers is not None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 _MOST_LISTED = 16
+_DEEPEST_CAUSE = 8
 
 
 def name_sample(index: Any, file: str | None) -> str:
@@ -30,9 +31,18 @@ def unexpected_exit(error: BaseException, worker: int) -> RuntimeError:
     return stop
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, OSError):
-        return error.errno == errno.ENOMEM
+def out_of_memory(error: BaseException | None) -> BaseException | None:
+    """The error, or the one that it was raised for, if that says that memory ran out."""
+    for _ in range(_DEEPEST_CAUSE):
+        if error is None or _is_out_of_memory(error):
+            return error
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, OSError):  # Pillow's decoders give no number.
+        return error.errno == errno.ENOMEM or str(error).startswith("out of memory")
     # torch's CPU allocator has no type of error to itself.
     from_torch = type(error) is RuntimeError and "DefaultCPUAllocator" in str(error)
     return from_torch or isinstance(error, MemoryError | torch.OutOfMemoryError)
@@ -46,7 +56,7 @@ def located(error: BaseException, where: str) -> BaseException:
             RuntimeError(f"{error!r} was raised, which would have ended the epoch silently."),
         )
         error.__cause__ = cause
-    if is_out_of_memory(error):
+    if out_of_memory(error):
         where = f"Out of memory: try a smaller batch_size, num_workers or prefetch_factor. {where}"
     # A note would do, but logs print `str(error)`, which leaves notes out.
     is_message = len(error.args) <= 1 and all(isinstance(argument, str) for argument in error.args)
@@ -66,7 +76,7 @@ def without_frames(error: BaseException) -> BaseException:
     return _with_note(error, "".join(story.format()).rstrip())
 
 
-class Portable:
+class PicklableError:
     """Unpickles as the exception it was given, with its traceback as a note, however odd its class."""
 
     def __init__(self, error: BaseException, worker: int) -> None:

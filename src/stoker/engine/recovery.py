@@ -2,59 +2,57 @@
 
 import warnings
 from collections import defaultdict
+from typing import Any
 
-from stoker.engine.cursor import Cursor
-from stoker.engine.diagnosis import describe_activity, describe_exit, task_at
-from stoker.engine.executor import Executor
-from stoker.engine.stats import Tally
-from stoker.engine.task import STARTING, WHOLE_BATCH, Death, Job, Task
+from stoker.engine.config import Config
+from stoker.engine.order.cursor import Cursor
+from stoker.engine.stats import StatsRecorder
+from stoker.engine.task import Task, WorkerExit
+from stoker.engine.workers.executor import Executor
+from stoker.engine.workers.status import STARTING, WHOLE_BATCH, describe_exit
 
 # A worker may be killed at any moment by chance, but hardly this often on one sample.
-_DEATHS_OF_A_KILLER = 3
+_DEATHS_OF_A_FATAL_SAMPLE = 3
 
 
 class Recovery:
-    def __init__(self, job: Job, max_restarts: int, tally: Tally) -> None:
-        self._job, self._max_restarts, self._tally = job, max_restarts, tally
+    def __init__(self, config: Config, cursor: Cursor[Any], executor: Executor, stats: StatsRecorder) -> None:
+        self._config, self._cursor, self._executor, self._stats = config, cursor, executor, stats
         #: For each task, the places in it where workers have died.
         self._deaths: defaultdict[int, list[int]] = defaultdict(list)
         self._unexplained = 0
 
-    def replace(self, death: Death, lost: list[Task], cursor: Cursor, executor: Executor) -> list[Task]:
+    def replace(self, exit: WorkerExit, lost: dict[int, Task]) -> list[Task]:
         """Start a new worker, and give the tasks for it to run."""
-        at = executor.whereabouts(death.worker)
-        fatal = task_at(at, {task.number: task for task in lost})
-        ending = describe_exit(death.exit_code)
-        story = f"DataLoader worker {death.worker} {ending} while {describe_activity(self._job, at, fatal)}."
-        if at.place == STARTING and death.exit_code >= 0:
+        status, ending = self._executor.status(exit.worker), describe_exit(exit.exit_code)
+        story = f"DataLoader worker {exit.worker} {ending} while {status.describe(self._config.job, lost)}."
+        if status.place == STARTING and exit.exit_code >= 0:
             raise RuntimeError(f"{story} Its own output may say why.")
         self._unexplained += 1
-        tasks = [self._learn(task, at.place, ending) if task is fatal else task for task in lost]
-        if self._unexplained > self._max_restarts:
+        if (fatal := status.task(lost)) and not self._config.job.is_stream:
+            lost[fatal.number] = self._learn(fatal, status.place, ending)
+        if self._unexplained > self._config.max_restarts:
             raise RuntimeError(
-                f"{story} More than max_restarts={self._max_restarts} workers have died in this epoch. "
-                "If memory is short, lower batch_size, num_workers or prefetch_factor."
+                f"{story} More than max_restarts={self._config.max_restarts} workers have died in this "
+                "epoch. If memory is short, lower batch_size, num_workers or prefetch_factor."
             )
-        again = [found for task in tasks if (found := cursor.reissue(task)) is not None]
-        if len(again) < len(tasks):
+        if self._cursor.restart(exit.worker) and status.unrepeatable == self._cursor.run:
             raise RuntimeError(
                 f"{story} Its stream cannot safely be read again. "
-                "Give the dataset state_dict() and load_state_dict(), and a new worker will take over."
+                "Give its iterator state_dict() and load_state_dict(), and a new worker will take over."
             )
         warnings.warn(f"{story} A new worker runs its tasks again.", RuntimeWarning, stacklevel=2)
-        executor.restart(death.worker)
-        self._tally.restarts += 1
-        return again
+        self._executor.restart(exit.worker)
+        self._stats.restarts += 1
+        return [self._cursor.for_worker(task) for task in lost.values()]
 
     def _learn(self, task: Task, place: int, ending: str) -> Task:
-        if task.stream is not None:
-            return task
         places = self._deaths[task.number]
         places.append(place)
-        if place >= 0 and places[-_DEATHS_OF_A_KILLER:] == [place] * _DEATHS_OF_A_KILLER:
-            if place not in dict(task.killers):  # From here on it is a bad sample, which max_errors bounds.
+        if place >= 0 and places[-_DEATHS_OF_A_FATAL_SAMPLE:] == [place] * _DEATHS_OF_A_FATAL_SAMPLE:
+            if place not in dict(task.fatal_samples):  # From here on, max_errors bounds it.
                 self._unexplained -= sum(died in (place, WHOLE_BATCH) for died in places)
             places.clear()
-            story = f"This sample ended {_DEATHS_OF_A_KILLER} workers in a row. The last {ending}."
-            return task._replace(careful=True, killers=(*task.killers, (place, story)))
-        return task._replace(careful=task.careful or place == WHOLE_BATCH)
+            story = f"This sample ended {_DEATHS_OF_A_FATAL_SAMPLE} workers in a row. The last {ending}."
+            return task._replace(per_sample=True, fatal_samples=(*task.fatal_samples, (place, story)))
+        return task._replace(per_sample=task.per_sample or place == WHOLE_BATCH)

@@ -131,7 +131,7 @@ class Stats:
         return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table><p>{html.escape(self.advice)}</p>"
 
 
-class Tally:
+class StatsRecorder:
     """The running sums behind `Stats`, for one iterator."""
 
     def __init__(self) -> None:
@@ -139,7 +139,7 @@ class Tally:
         self.errors: list[SampleError] = []
         self.restarts = 0
         self.usage = Usage()
-        self._samples = self._batches = self._hits = self._misses = 0
+        self.batches = self._samples = self._hits = self._misses = 0
         self._waiting = self._startup = 0.0
         self._has_delivered = False
         self._stages: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
@@ -149,7 +149,7 @@ class Tally:
         self._latest = perf_counter()
         self._waiting += self._latest - since
         if not self._has_delivered:
-            self._startup, self._has_delivered = self._waiting, self._batches > 0
+            self._startup, self._has_delivered = self._waiting, self.batches > 0
 
     def note_stage(self, stage: Stage, seconds: float) -> None:
         self._stages[stage] += seconds
@@ -157,7 +157,7 @@ class Tally:
     def note_result(self, task: Task, result: Result) -> None:
         timer = result.timer
         self._samples += result.size
-        self._batches += result.size > 0
+        self.batches += result.size > 0
         self._hits += timer.cache_hits
         self._misses += timer.cache_misses
         if timer.usage is not None:
@@ -173,7 +173,7 @@ class Tally:
     def report(self, path_of: Callable[[Any], str | None], num_workers: int, cpus: int) -> Stats:
         return Stats(
             samples=self._samples,
-            batches=self._batches,
+            batches=self.batches,
             seconds=self._latest - self.started,
             waiting_seconds=self._waiting,
             stages=dict(self._stages),

@@ -1,52 +1,40 @@
 """The records that pass between the trainer and its workers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from stoker.base.fusion import Fusion
+import numpy as np
+
+from stoker.base.digest import ItemsDigest
 from stoker.base.timer import StageTimer
+from stoker.engine.config import Job as Job
 
-OnError = Literal["raise", "skip", "replace"]
-#: Part of a checkpoint: plain data only.
-State = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Job:
-    """What every task of a loader has in common. Each worker gets it once."""
-
-    dataset: Any
-    collate_fn: Callable[[Any], Any]
-    worker_init_fn: Callable[[int], None] | None
-    num_workers: int
-    #: False with `batch_size=None`: a task is then one sample, which `collate_fn` gets bare.
-    batched: bool
-    #: Only streams need these two. The task of a map-style dataset lists its indices.
-    batch_size: int | None
-    drop_last: bool
-    #: None with `fuse=False`.
-    find_fusion: Callable[[Any], Fusion] | None
-    path_of: Callable[[Any, Any], str | None]
-    on_error: OnError
-    max_errors: int
-    #: Whether a batch that skipping has emptied is filled again, to keep ranks in step.
-    refill: bool
-    defer_scaling: bool
-    rank: int
-    world_size: int
-    distributed: bool = False
+#: A stream's state of up to this many bytes is taken after every batch, and told to other ranks at once.
+SMALL_STATE = 2048
 
 
-class StreamStep(NamedTuple):
-    epoch: int
-    #: The loader's own `seed=`.
-    seed: int | None
-    #: How many batches of this worker's stream come before this one.
-    step: int
-    #: The stream's pickled state after those batches, for a worker that has not read them.
+class Snapshot(NamedTuple):
+    """A point from which one worker's stream can be read again."""
+
+    step: int = 0
+    #: The stream's pickled state, or None for its start.
     state: bytes | None = None
+    #: The states of the random generators that a replay from here draws from, by name.
+    generators: dict[str, Any] | None = None
+
+
+class StreamPosition(NamedTuple):
+    """How far one worker has read. To get there, load the snapshot and replay the batches after it."""
+
+    step: int = 0
     ended: bool = False
+    #: None in a result or in news for other ranks, if it is the one that they know.
+    snapshot: Snapshot | None = None
+    #: A checksum of the latest sample, which shows whether a replay has come to the same place.
+    digest: int | None = None
+    #: How many batches have raised. A replay passes over as many.
+    raised: int = 0
 
 
 class Task(NamedTuple):
@@ -55,14 +43,22 @@ class Task(NamedTuple):
     number: int
     worker: int
     seed: int | None
-    indices: Any = ()
-    stream: StreamStep | None = None
+    #: The loader's epoch number and its own `seed=`.
+    epoch: int
+    loader_seed: int | None
+    #: None for a stream.
+    indices: Any
     #: Where to look for a replacement of a failed sample.
-    spares: Sequence[Any] = ()
+    fallback_indices: Sequence[Any] = ()
     #: Set once workers have died on the task: read sample by sample, so that a death names one.
-    careful: bool = False
-    #: The places in `indices` of samples that are known to kill their worker, each with the story.
-    killers: tuple[tuple[int, str], ...] = ()
+    per_sample: bool = False
+    #: The places in `indices` of samples that are known to kill their worker, each with its error message.
+    fatal_samples: tuple[tuple[int, str], ...] = ()
+    #: Where a stream begins, in the first task that its worker gets.
+    start: StreamPosition | None = None
+
+    def listed(self) -> Any:
+        return self.indices.tolist() if type(self.indices) is np.ndarray else self.indices
 
 
 class SampleError(NamedTuple):
@@ -77,30 +73,19 @@ class SampleError(NamedTuple):
 class Result:
     run: int
     number: int
+    timer: StageTimer
     batch: Any = None
     #: The number of samples. With none there is no batch.
     size: int = 0
     error: BaseException | None = None
-    failures: list[SampleError] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    timer: StageTimer = field(default_factory=StageTimer)
-    #: A stream's pickled state after this batch, if it keeps one, and whether it has ended.
-    stream_state: bytes | None = None
-    stream_ended: bool = False
+    failures: tuple[SampleError, ...] = ()
+    warnings: tuple[str, ...] = ()
+    position: StreamPosition | None = None
+    sharded: ItemsDigest | None = None
+    #: Of a stream that is read inline: gives the snapshot after a step, if the stream still stands there.
+    snapshot_at: Callable[[int], Snapshot | None] | None = None
 
 
-class Death(NamedTuple):
+class WorkerExit(NamedTuple):
     worker: int
     exit_code: int
-
-
-class Whereabouts(NamedTuple):
-    """What a worker last wrote in its status: the task, and the place of the sample or one of the below."""
-
-    run: int
-    number: int
-    place: int
-
-
-RUN, NUMBER, PLACE = range(3)
-STARTING, IDLE, WHOLE_BATCH, COLLATING, HANDING_OVER = range(-5, 0)

@@ -1,4 +1,4 @@
-"""The only code that touches the private names or the types of other libraries."""
+"""Stoker's loader under other libraries' trainers."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,6 @@ __all__ = ["accelerate"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:  # Loaded on first use: it imports the loader, which imports this package.
+    if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,10 +8,7 @@ from typing import Any, Self
 
 import torch
 
-from stoker.engine.batching import length_of
-from stoker.engine.cursor import IndexCursor, StreamCursor
-from stoker.engine.fetch import listed
-from stoker.engine.task import Result, State
+from stoker.engine import Batching, IndexCursor, Ranks, Start, State, length_of
 from stoker.loader import DataLoader
 
 __all__ = ["PreparedLoader", "prepare"]
@@ -35,15 +32,18 @@ def prepare(accelerator: Any, loader: DataLoader[Any]) -> "PreparedLoader":
         )
     _check_setup(accelerator, loader)
     own = copy.copy(loader)
-    distributed, device = own._placement.distributed or True, own._placement.device
+    distributed, device = own._options.distributed or True, own._options.device
     if device is None and accelerator.device_placement and accelerator.device.type != "cpu":
         device = accelerator.device
-    own._placement = dataclasses.replace(own._placement, distributed=distributed, device=device)
+    own._options = dataclasses.replace(own._options, distributed=distributed, device=device)
     own.distributed, own.device = distributed, device
-    if own._progress.seed is None:
+    if own._epochs.seed is None:
         # The order then follows `set_seed`, and a run that resumes by skipping batches finds it again.
-        seed, ranks = (own.generator or torch.default_generator).initial_seed(), own._placement.ranks
-        own.seed = own._progress.seed = ranks.from_first(seed) if ranks.size > 1 else seed
+        seed, ranks = (
+            (own.generator or torch.default_generator).initial_seed(),
+            Ranks.of(own._options.process_group),
+        )
+        own.seed = own._epochs.seed = ranks.from_first(seed) if ranks.size > 1 else seed
     prepared = PreparedLoader(own, accelerator.gradient_state)
     accelerator.register_for_checkpointing(prepared)
     return prepared
@@ -101,25 +101,26 @@ class PreparedLoader:
             if _cursor(loader).finished:
                 return
             loader.load_state_dict(loader.state_dict())
-        batching = loader._batching()
+        batching = Batching.of(loader._config())
         for batch in loader:
             cursor = _cursor(loader)
             self.end_of_dataloader = cursor.finished
-            if cursor.finished and loader.distributed is True and len(cursor.latest) % batching.ranks.size:
-                sizes = (1 if batching.unit == "index" else length_of(unit) or 1 for unit in cursor.latest)
-                self.remainder = sum(sizes)
+            units = cursor.latest_step() if self.end_of_dataloader else ()
+            if loader.distributed is True and len(units) % batching.ranks.size:
+                self.remainder = sum(
+                    1 if batching.unit == "index" else length_of(unit) or 1 for unit in units
+                )
             yield batch
 
     def _stream_batches(self, skipped: int) -> Iterator[Any]:
         """Only reading ahead shows that a stream's batch is its last."""
+        epochs = self._loader._epochs
         if skipped:
-            self._loader._progress.rewind()
+            epochs.next = Start(epochs.next.epoch)
         batches = itertools.islice(self._loader, skipped, None)
         batch = next(batches, _END)
-        cursor = self._loader._progress.newest
-        assert isinstance(cursor, StreamCursor)
+        epochs.reads_ahead = True
         while batch is not _END:
-            cursor.hold()
             following = next(batches, _END)
             self.end_of_dataloader = following is _END
             yield batch
@@ -158,16 +159,18 @@ class _RankBatches:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        progress, course = self._loader._progress, self._loader._course()
-        progress.rewind()
-        cursor = progress.begin(course)
-        progress.commit(cursor, course)
+        epochs, config = self._loader._epochs, self._loader._config()
+        epochs.next = Start(epochs.next.epoch)
+        cursor = epochs.begin(config)
+        assert isinstance(cursor, IndexCursor)
+        epochs.use_up(cursor, config)
         while (task := cursor.issue(None)) is not None:
-            cursor.deliver(task, Result(task.run, task.number))
-            yield listed(task.indices)
+            cursor.take(task)
+            cursor.counted, cursor.batches = cursor.taken, cursor.batches + 1
+            yield task.listed()
 
 
 def _cursor(loader: DataLoader[Any]) -> IndexCursor:
-    cursor = loader._progress.newest
+    cursor = loader._epochs.newest
     assert isinstance(cursor, IndexCursor)
     return cursor

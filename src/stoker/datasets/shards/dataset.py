@@ -3,16 +3,15 @@
 import dataclasses
 import os
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
 import torch.utils.data
 
-from stoker.base.context import current, draw_keys
+from stoker.base.context import StreamInfo, current, draw_keys
 from stoker.base.fusion import Fusion
-from stoker.base.streams import StreamInfo, get_stream_info, rank_and_world_size
+from stoker.base.shard import get_stream_info, rank_and_world_size
 from stoker.datasets.base import check_transforms
 from stoker.datasets.shards.fields import Decoder
 from stoker.datasets.shards.order import Pass, Position, deal, mix
@@ -22,6 +21,7 @@ from stoker.datasets.shards.urls import Location, is_http, list_shards, shown
 from stoker.transforms.plan import plan_for
 
 _STATE_VERSION = 1
+_POSITION_FIELDS = [field.name for field in dataclasses.fields(Position)]
 
 
 class TarShards(torch.utils.data.IterableDataset[Any]):
@@ -105,40 +105,20 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         info = self._place()
-        setup = self._setup() | {"reader": info.reader, "number of readers": info.num_readers}
-        loaded, self._loaded = self._loaded, None
-        if loaded is None:
-            position = self._start(info)
-        else:
-            _check_same(loaded["setup"], setup)
-            saved = loaded["position"]
-            position = Position(**saved | {"references": bytearray(saved["references"] or b"")})
-        self._newest = setup, position
-        maker = SampleMaker(self.fields, self.decoders, self.mode, self.dotted_keys)
-        shares = deal(self.urls, info.reader, info.num_readers, position)
-        storage = Storage(self.storage_options, self.retries)
-        way = Pass(shares, position, self.shuffle, storage, maker.wants, info.report, bool(self.dotted_keys))
-        return self._samples(way, maker)
+        iterator = _ShardIterator(self, info, self._start(info) if self._loaded is None else None)
+        if self._loaded is not None:
+            loaded, self._loaded = self._loaded, None
+            iterator.load_state_dict(loaded)
+        self._newest = iterator.setup, iterator.position
+        return iterator
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the newest iterator is. The shuffle buffer takes 20 bytes a sample."""
-        if self._loaded is not None:
-            return self._loaded
-        if self._newest is None:
-            return {"version": _STATE_VERSION, "setup": self._setup(), "position": None}
-        setup, position = self._newest
-        saved = {field.name: getattr(position, field.name) for field in dataclasses.fields(position)}
-        saved["references"] = bytes(position.references) or None  # `weights_only` refuses empty bytes.
-        return {"version": _STATE_VERSION, "setup": dict(setup), "position": saved}
+        """Where the newest iterator is. Each iterator has this method too, for its own position."""
+        return self._loaded or _state(*self._newest or (self._setup(), None))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next iterator go on from a `state_dict` of the same reader."""
-        if state.get("version") != _STATE_VERSION or not {"setup", "position"} <= state.keys():
-            raise ValueError(
-                f"This is no TarShards checkpoint of version {_STATE_VERSION}: its version is "
-                f"{state.get('version')!r} and its keys are {list(state)}."
-            )
-        _check_same(state["setup"], self._setup())
+        _check_state(state, self._setup())
         self._loaded, self._newest = None if state["position"] is None else dict(state), None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -175,27 +155,76 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         varied = int(draw_keys(1)[0]) if info.epoch is None else 0
         return Position(deal_key, mix(deal_key, info.reader, varied))
 
-    def _samples(self, way: Pass, maker: SampleMaker) -> Generator[Any, None, None]:
-        names = [shown(share.url) for share in way.shares]
-        with closing(way.samples()) as found:
+
+class _ShardIterator(Iterator[Any]):
+    """One reader's samples. After an error it goes on with the next."""
+
+    def __init__(self, shards: TarShards, info: StreamInfo, start: Position | None) -> None:
+        self._shards, self._info = shards, info
+        self.setup = shards._setup() | {"reader": info.reader, "number of readers": info.num_readers}
+        self._maker = SampleMaker(shards.fields, shards.decoders, shards.mode, shards.dotted_keys)
+        if start is not None:
+            self._begin_at(start)
+
+    def _begin_at(self, position: Position) -> None:
+        shards, self.position = self._shards, position
+        shares = deal(shards.urls, self._info.reader, self._info.num_readers, position)
+        storage = Storage(shards.storage_options, shards.retries)
+        way = Pass(shares, position, shards.shuffle, storage, self._maker.wants, bool(shards.dotted_keys))
+        self._found, self._names = way.samples(), [shown(share.url) for share in shares]
+
+    def __next__(self) -> Any:
+        shards = self._shards
+        while True:
             started = perf_counter()
-            for share, raw in found:
-                current.context.timer.add("read", perf_counter() - started)
-                try:
-                    sample = maker.make(
-                        raw, names[share], self.transform, self.target_transform, self.transforms
-                    )
-                except Exception as error:
-                    if names[share] not in str(error):
-                        error.add_note(f"This was at the sample {raw.key!r} of {names[share]}.")
-                    way.report(error, names[share])
-                else:
-                    yield sample
-                started = perf_counter()
+            share, raw = next(self._found)
+            current.context.timer.add("read", perf_counter() - started)
+            name = self._names[share]
+            if isinstance(raw, OSError):
+                self._info.report(raw, name)
+                continue
+            try:
+                return self._maker.make(
+                    raw, name, shards.transform, shards.target_transform, shards.transforms
+                )
+            except StopIteration as error:
+                self._info.report(
+                    RuntimeError(f"{error!r} was raised at the sample {raw.key!r} of {name}."), name
+                )
+            except Exception as error:
+                if name not in str(error):
+                    error.add_note(f"This was at the sample {raw.key!r} of {name}.")
+                self._info.report(error, name)
+
+    def close(self) -> None:
+        self._found.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The shuffle buffer takes 20 bytes a sample."""
+        return _state(self.setup, self.position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        _check_state(state, self.setup)
+        saved = state["position"]
+        self._begin_at(Position(**saved | {"references": bytearray(saved["references"] or b"")}))
 
 
-def _check_same(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    for name, value in now.items():
+def _state(setup: Mapping[str, Any], position: Position | None) -> dict[str, Any]:
+    saved = None
+    if position is not None:
+        saved = {name: getattr(position, name) for name in _POSITION_FIELDS}
+        saved["references"] = bytes(position.references) or None  # `weights_only` refuses empty bytes.
+    return {"version": _STATE_VERSION, "setup": dict(setup), "position": saved}
+
+
+def _check_state(state: Mapping[str, Any], setup: Mapping[str, Any]) -> None:
+    if state.get("version") != _STATE_VERSION or not {"setup", "position"} <= state.keys():
+        raise ValueError(
+            f"This is no TarShards checkpoint of version {_STATE_VERSION}: its version is "
+            f"{state.get('version')!r} and its keys are {list(state)}."
+        )
+    saved = state["setup"]
+    for name, value in setup.items():
         if saved.get(name) != value:
             raise ValueError(
                 f"The checkpoint is of another stream: its {name} is {saved.get(name)}, and here it is "

@@ -66,7 +66,10 @@ def deal(urls: Sequence[str], reader: int, readers: int, position: Position) -> 
     return shares
 
 
-Found = tuple[int, RawSample]  # With the number of its share.
+#: A sample with the number of its share.
+Found = tuple[int, RawSample]
+#: Failures are yielded like samples, since raising one would end the pass.
+Failed = tuple[int, OSError]
 
 
 @dataclass(slots=True)
@@ -78,18 +81,22 @@ class Pass:
     buffer_size: int
     storage: Storage
     wanted: Callable[[str], bool]
-    report: Callable[[Exception, str | None], None]
     dotted_keys: bool = False
 
-    def samples(self) -> Generator[Found, None, None]:
+    def samples(self) -> Generator[Found | Failed, None, None]:
         position, references = self.position, self.position.references
         with closing(self._scan()) as source:
             if self.buffer_size == 0:
                 yield from source
                 return
-            buffer = self._refill()
+            buffer, failures = self._refill()
+            yield from failures
             while True:
-                for share, sample in itertools.islice(source, self.buffer_size - len(buffer)):
+                while len(buffer) < self.buffer_size and (found := next(source, None)):
+                    share, sample = found
+                    if isinstance(sample, OSError):
+                        yield share, sample
+                        continue
                     buffer.append((share, sample))
                     references += REFERENCE.pack(share, sample.start, sample.end)
                 if not buffer:
@@ -102,7 +109,7 @@ class Pass:
                 buffer[slot], buffer[-1] = buffer[-1], buffer[slot]
                 yield buffer.pop()
 
-    def _scan(self) -> Generator[Found, None, None]:
+    def _scan(self) -> Generator[Found | Failed, None, None]:
         position = self.position
         while position.share < len(self.shares):
             number = position.share
@@ -115,7 +122,7 @@ class Pass:
                 self._leave(number)
                 # Every reader of a shared shard meets the same damage: one speaks for all.
                 if share.mine.start == 0 or not isinstance(error, DamagedShard):
-                    self._report(error, share.url, lost)
+                    yield number, _unreadable(error, share.url, lost)
             else:
                 self._leave(number)
 
@@ -138,11 +145,12 @@ class Pass:
     def _leave(self, share: int) -> None:
         self.position.share, self.position.offset, self.position.passed = share + 1, 0, 0
 
-    def _refill(self) -> list[Found]:
+    def _refill(self) -> tuple[list[Found], list[Failed]]:
         """Read the samples that a checkpoint's buffer refers to, going through each shard once."""
         references = self.position.references
         places = list(REFERENCE.iter_unpack(references))
         found: dict[tuple[int, int, int], Found] = {}
+        failures = []
         for number, group in itertools.groupby(sorted(places), lambda place: place[0]):
             url = self.shares[number].url
             try:
@@ -151,18 +159,19 @@ class Pass:
                         sample = read_sample(file, start, end, self.wanted, self.dotted_keys)
                         found[number, start, end] = number, sample
             except OSError as error:
-                self._report(error, url, "its samples in the checkpoint's shuffle buffer are lost")
+                lost = "its samples in the checkpoint's shuffle buffer are lost"
+                failures.append((number, _unreadable(error, url, lost)))
         references[:] = b"".join(REFERENCE.pack(*place) for place in places if place in found)
-        return [found[place] for place in places if place in found]
+        return [found[place] for place in places if place in found], failures
 
-    def _report(self, cause: Exception, url: str, lost: str) -> None:
-        name = shown(url)
-        kinds = (FileNotFoundError, PermissionError, ConnectionError)
-        kind = next((kind for kind in kinds if isinstance(cause, kind)), OSError)
-        why = "it does not exist" if kind is FileNotFoundError else str(cause).rstrip(".")
-        error = kind(
-            f'Cannot read the shard {name}: {why}. Restore it, or give the loader on_error="skip": '
-            f"then {lost}."
-        )
-        error.__cause__ = cause
-        self.report(error, name)
+
+def _unreadable(cause: OSError, url: str, lost: str) -> OSError:
+    kinds = (FileNotFoundError, PermissionError, ConnectionError)
+    kind = next((kind for kind in kinds if isinstance(cause, kind)), OSError)
+    why = "it does not exist" if kind is FileNotFoundError else str(cause).rstrip(".")
+    error = kind(
+        f'Cannot read the shard {shown(url)}: {why}. Restore it, or give the loader on_error="skip": '
+        f"then {lost}."
+    )
+    error.__cause__ = cause
+    return error

@@ -1,0 +1,67 @@
+"""Splitting a stream over its readers."""
+
+import itertools
+import multiprocessing
+import os
+import random
+from collections.abc import Iterable, Iterator, Set
+from typing import TypeVar
+
+import numpy as np
+import torch.distributed
+import torch.utils.data
+
+from stoker.base.context import StreamInfo, current, draw_keys
+
+T = TypeVar("T")
+
+
+def rank_and_world_size(group: "torch.distributed.ProcessGroup | None" = None) -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if (rank := torch.distributed.get_rank(group)) < 0:
+            raise ValueError("This rank is not a member of process_group, so it has no share of the data.")
+        return rank, torch.distributed.get_world_size(group)
+    return 0, 1
+
+
+def get_stream_info() -> StreamInfo:
+    """Where the calling stream is being read, under Stoker's loader, torch's, or none."""
+    context = current.context
+    context.asked_place = True
+    if context.stream is not None:
+        return context.stream
+    worker = torch.utils.data.get_worker_info()
+    if worker is None:
+        return StreamInfo(*rank_and_world_size(), 0, 1)
+    if multiprocessing.get_start_method() != "fork" and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        # Only a fork inherits the process group. Any worker inherits what torchrun has set.
+        return StreamInfo(
+            int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), worker.id, worker.num_workers
+        )
+    return StreamInfo(*rank_and_world_size(), worker.id, worker.num_workers)
+
+
+def shard(items: Iterable[T], shuffle: bool = False) -> Iterator[T]:
+    """Keep this rank's and worker's share of `items`. Call it in a dataset's `__iter__`.
+
+    Every reader must give the same items in the same order. With `shuffle`, they are listed and then
+    shuffled alike for all readers, by the loader's `seed=` and the epoch.
+    """
+    info = get_stream_info()
+    if shuffle or isinstance(items, Set | dict):
+        items = list(items)
+    if info.note_items and info.num_readers > 1 and type(items) in (list, tuple, np.ndarray):
+        info.note_items(items)  # type: ignore[arg-type]
+    if not shuffle:
+        # Unlike `islice`, this goes on after `items` has raised.
+        is_mine = [reader == info.reader for reader in range(info.num_readers)]
+        return itertools.compress(items, itertools.cycle(is_mine))
+    assert isinstance(items, list)
+    share = _shuffled(items, f"{info.seed or 0}/{info.epoch or 0}")[info.reader :: info.num_readers]
+    # Other loaders tell no epoch. There each reader keeps its share, and torch's generator varies the order.
+    return iter(share if info.epoch is not None else _shuffled(share, int(draw_keys(1)[0])))
+
+
+def _shuffled(items: list[T], seed: int | str) -> list[T]:
+    draw = random.Random(seed).random  # The one method whose numbers Python promises to keep.
+    return sorted(items, key=lambda _: draw())

@@ -1,0 +1,1 @@
+"""Which batch comes next: epochs, samplers, ranks and checkpoints. It knows nothing of workers."""

@@ -1,0 +1,260 @@
+"""One epoch's sequence of units, read from a sampler in a way that a checkpoint can continue."""
+
+import copy
+import functools
+import itertools
+import warnings
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence, Set
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.data
+
+from stoker.base.streams import open_at, state_of
+from stoker.engine import seeding
+from stoker.engine.config import State
+from stoker.engine.order.batching import Batching, length_of, own_ranks, unpadded_size
+from stoker.engine.order.ranks import Ranks
+from stoker.engine.order.sampler_state import restore_sampler, sampler_state
+from stoker.samplers import standard
+from stoker.samplers.base import DrawnBatchSampler, DrawnSampler
+from stoker.samplers.distributed import DistributedSampler
+
+Draw = Callable[[torch.Generator | None], Iterator[Any]]
+
+_TWINS: dict[type, Any] = {
+    torch.utils.data.SequentialSampler: standard.SequentialSampler,
+    torch.utils.data.RandomSampler: standard.RandomSampler,
+    torch.utils.data.SubsetRandomSampler: standard.SubsetRandomSampler,
+    torch.utils.data.WeightedRandomSampler: standard.WeightedRandomSampler,
+    torch.utils.data.DistributedSampler: DistributedSampler,
+}
+_PIECE = 1 << 16
+_DIGESTED = 32
+# To find a sampler's end, it is read for twice its length, which may be an estimate, and a little further.
+_MOST_LISTED = 50_000_000
+_BEYOND_LENGTH = {"index": 1 << 16, "single": 1 << 16, "batch": 1 << 10}
+
+
+def find_draw(batching: Batching) -> Draw | None:
+    """The function that draws the source's epoch from a generator, if the source is known to be just that."""
+    source = batching.source
+    if isinstance(source, range) and batching.unit != "batch":
+        starts = range(0, len(source), _PIECE)
+        return lambda _: (np.array(source[start : start + _PIECE]) for start in starts)
+    kind = _TWINS.get(type(source), type(source))
+    base = DrawnBatchSampler if batching.unit == "batch" else DrawnSampler
+    known_iterations = (base.__iter__, standard.SubsetRandomSampler.__iter__)
+    if not issubclass(kind, base) or kind.__iter__ not in known_iterations:
+        return None
+    if issubclass(kind, standard.SubsetRandomSampler) and not _holds_integers(source.indices):
+        return None
+    if kind is DistributedSampler and batching.distributed == "exact":
+        source = copy.copy(source)
+        source.total_size = unpadded_size(source)
+    return functools.partial(kind.draw, source)
+
+
+def _holds_integers(indices: Any) -> bool:
+    return isinstance(indices, range) or (len(indices) > 0 and isinstance(indices[0], int | np.integer))
+
+
+def _checksum(units: Any) -> int:
+    return zlib.crc32(repr(seeding.plain(list(units))).encode())
+
+
+class Order(ABC):
+    """Units by their position in the epoch. It reads the sampler as far as it is asked to."""
+
+    def __init__(self, batching: Batching, seed: int | None) -> None:
+        self.batching, self._source, self.seed = batching, batching.source, seed
+        self._rank = (own_ranks(self._source) or Ranks()).rank
+        #: The units in memory, and the position of the first. Those before `needed_from` may be dropped.
+        self._units: Any = []
+        self._first = self.needed_from = 0
+        #: Whether nothing more can be read, and whether that is because the sampler has raised.
+        self._ended = self.failed = False
+        #: The first few units of the epoch, which pad its end and stand in for bad samples.
+        self.head: Sequence[Any] = ()
+
+    @abstractmethod
+    def _more(self, wanted: int) -> Any:
+        """Further units, or None at the end."""
+
+    @abstractmethod
+    def state(self, position: int) -> State:
+        """What is needed to continue at `position`."""
+
+    def iterate_as_torch(self) -> None:  # noqa: B027 - only a sampler of the user's can tell
+        """torch calls `iter` on its sampler at set moments, and a sampler may draw or count when it does."""
+
+    def read(self, position: int, count: int) -> Sequence[Any]:
+        """Fewer than `count` only at the end."""
+        while (missing := position + count - self._first - len(self._units)) > 0 and not self._ended:
+            self._ended = self.failed = True
+            more = self._more(missing)
+            if more is not None:
+                dropped = min(max(self.needed_from - self._first, 0), len(self._units))
+                if len(rest := self._units[dropped:]):
+                    more = np.concatenate([rest, more]) if isinstance(more, np.ndarray) else rest + more
+                self._units, self._first = more, self._first + dropped
+            self._ended, self.failed = more is None, False
+        units: Sequence[Any] = self._units[position - self._first : position - self._first + count]
+        return units
+
+    def _skip_to(self, position: int, head: int) -> None:
+        self.head = seeding.plain(list(self.read(0, head)))
+        for self.needed_from in [*range(0, position, _PIECE), position]:
+            self.read(self.needed_from, 1)
+
+
+class DrawnOrder(Order):
+    """An order that is a function of one generator. It resumes by being drawn again."""
+
+    def __init__(self, batching: Batching, seed: int | None, draw: Draw, saved: State | None, position: int):
+        super().__init__(batching, seed)
+        self._draw, self._saved = draw, saved or {}
+        self._pieces: Iterator[Any] | None = None
+        self._drawn_from: torch.Tensor | None = None
+        self._opening: Any = []
+        if not saved:
+            return
+        self._skip_to(position, saved["head"])
+        if saved.get("rank") == self._rank and saved["digest"] != self._digest(position):
+            raise ValueError(
+                f"{type(self._source).__name__} draws another order than when the checkpoint was saved, so "
+                "samples would be lost and repeated. Its weights, lengths or labels have changed, or this "
+                "version of NumPy or torch draws other numbers. Restore them, or start a new epoch."
+            )
+
+    def _more(self, wanted: int) -> Any:
+        if self._pieces is None:
+            self._pieces = self._draw(self._generator())
+        if self.batching.unit == "batch":
+            more: Any = list(itertools.islice(self._pieces, wanted if len(self._opening) else 1)) or None
+        else:
+            more = next(self._pieces, None)
+        if more is not None and not len(self._opening):
+            self._opening = seeding.plain(more[:_DIGESTED])
+        return more
+
+    def _generator(self) -> torch.Generator | None:
+        if self.seed is not None:
+            return torch.Generator().manual_seed(self.seed)
+        generator: torch.Generator | None = getattr(self._source, "generator", None)
+        if self._saved:
+            generator = generator or torch.Generator()  # The trainer restores the global one, or not.
+            seeding.set_generator_state(generator, self._saved["generator"])
+        self._drawn_from = (generator or torch.default_generator).get_state()
+        return generator
+
+    def _digest(self, position: int) -> int:
+        following = self.read(position, 1)
+        return _checksum([*self._opening, *following])
+
+    def state(self, position: int) -> State:
+        state: State = {"head": len(self.head), "digest": self._digest(position), "rank": self._rank}
+        if self.failed:  # The digest may lack a part.
+            del state["digest"], state["rank"]
+        if self._drawn_from is not None:
+            state["generator"] = seeding.generator_state(torch.Generator().set_state(self._drawn_from))
+        return state
+
+
+class ListedOrder(Order):
+    """Any other sampler's order. A checkpoint lists what its own state cannot bring back."""
+
+    def __init__(self, batching: Batching, seed: int | None, saved: State | None, position: int) -> None:
+        super().__init__(batching, seed)
+        self._iterator: Iterator[Any] | None = None
+        self._saved, self._position = saved, position
+        self._globals: Any = None
+        if saved and saved["rank"] != self._rank:
+            # The sampler shards by itself, and what is listed is another rank's share: replay our own.
+            self._saved, self._position = {"listed": [], "own": {}}, 0
+            self._skip_to(position, len(saved["head"]))
+        elif saved:
+            self._units, self._first = list(saved["listed"]), position
+            self._ended, self.head = saved["ended"], saved["head"]
+            if saved["ended"]:
+                restore_sampler(self._source, saved["sampler"])
+        elif batching.ranks.size > 1:
+            self._agree(batching.ranks)
+
+    def _rest(self, position: int) -> Sequence[Any]:
+        """The units from `position` to the end, or many of them if the sampler seems to have none."""
+        expected = max(2 * (length_of(self._source) or 0) - position, 0)
+        beyond = _BEYOND_LENGTH[self.batching.unit]
+        return self.read(position, (expected if expected <= 2 * _MOST_LISTED else 0) + beyond)
+
+    def _agree(self, ranks: Ranks) -> None:
+        """Nothing says that the sampler gives every rank the same order, so all take the first's."""
+        mine = self._rest(0)
+        self._units, self._ended = ranks.from_first((mine, self._ended))
+        if not self._ended and not all(ranks.gather(seeding.plain(mine) == seeding.plain(self._units))):
+            raise ValueError(
+                f"{type(self._source).__name__} gives each rank another order, and is too long for one rank "
+                "to tell the others. Seed it alike on all ranks, or draw from torch, NumPy or random."
+            )
+
+    def iterate_as_torch(self) -> None:
+        if self.batching.unit != "index" and self.seed is None and not self._saved:
+            self._iterator = iter(self._source)
+
+    def _more(self, wanted: int) -> Any:
+        if self.seed is None or type(self._source) in (list, tuple, np.ndarray, torch.Tensor):
+            return self._read(wanted)
+        with seeding.borrowed_globals():
+            if self._globals is None:
+                seeding.seed_globals(self.seed)
+            else:
+                self._globals.restore()
+            units = self._read(wanted)
+            self._globals = seeding.GlobalStates()
+        return units
+
+    def _read(self, wanted: int) -> list[Any] | None:
+        if self._iterator is None:
+            self._iterator = self._open()
+        return self._next_units(self._iterator, wanted) or None
+
+    def _next_units(self, iterator: Iterator[Any], count: int) -> list[Any]:
+        # `islice` would call `iter` on it, which some iterators, such as Lightning's, take for a restart.
+        units: Iterator[Any] = map(next, itertools.repeat(iterator, count))
+        if self.batching.unit == "batch":
+            # A sampler may fill one list again and again, or yield lazy batches.
+            units = (list(batch) if isinstance(batch, list | Iterator | Set) else batch for batch in units)
+        return list(units)
+
+    def _open(self) -> Iterator[Any]:
+        saved = self._saved
+        if not saved or saved["own"]:
+            return open_at(self._source, saved and saved["own"])
+        replay = itertools.islice(self._source, self._position, None)
+        if seeding.plain(self._next_units(replay, len(saved["listed"]))) != saved["listed"]:
+            warnings.warn(
+                f"{type(self._source).__name__} is too long for a checkpoint to list, and now gives another "
+                "order, so samples may be lost or repeated. Give it state_dict() and load_state_dict().",
+                stacklevel=2,
+            )
+        return replay
+
+    def state(self, position: int) -> State:
+        self.read(self._first + len(self._units), 1)
+        own = {} if self._ended else copy.deepcopy(state_of(self._source, self._iterator))
+        if not own:
+            self._rest(position)
+        ended, listed = self._ended and not self.failed, self._units[position - self._first :]
+        if not (ended or own):  # It will be replayed, and these show whether it repeats.
+            listed = listed[:_DIGESTED]
+        return {
+            "listed": seeding.plain(listed),
+            "head": seeding.plain(list(self.head)),
+            "ended": ended,
+            "rank": self._rank,
+            "own": own,
+            "sampler": sampler_state(self._source) if ended else {},
+        }

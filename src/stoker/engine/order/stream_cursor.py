@@ -1,0 +1,102 @@
+"""The tasks of one epoch of an iterable dataset."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+
+from stoker.base.digest import ItemsDigest
+from stoker.engine.config import Job, State
+from stoker.engine.order import checkpoint
+from stoker.engine.order.cursor import Cursor
+from stoker.engine.seeding import derive_seed
+from stoker.engine.task import Result, Snapshot, StreamPosition, Task
+
+_AGREE = "Give every reader the same items in the same order, and shuffle with shard(items, shuffle=True)."
+
+
+class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
+    """Its position is that of each reader, by rank and worker. Other ranks' are known if they tell."""
+
+    def __init__(self, epoch: int, seed: int | None, job: Job, saved: State) -> None:
+        self._job, workers = job, range(max(job.num_workers, 1))
+        positions, self.worker_seeds = checkpoint.load_readers(saved)
+        super().__init__(
+            epoch, seed, {(job.rank, worker): StreamPosition() for worker in workers} | positions
+        )
+        #: After each worker's latest result, from where another worker could take over.
+        self._received = [self.taken[job.rank, worker] for worker in workers]
+        self._issued = [position.step for position in self._received]
+        self._unstarted = set(workers)
+        self._numbers = itertools.count()
+        self._snapshot_at: Callable[[int], Snapshot | None] | None = None
+        self.sharded: ItemsDigest | None = None
+        if any(p.step and not p.ended and not (p.snapshot and p.snapshot.state) for p in self._received):
+            self.worker_seed = self.worker_seeds[job.rank]  # A replay must draw what the first reading drew.
+
+    def issue(self, load: Sequence[int] | None) -> Task | None:
+        live = [worker for worker, position in enumerate(self._received) if not position.ended]
+        if not live:
+            return None
+        worker, rank = min(live, key=(load or self._issued).__getitem__), self._job.rank
+        seed = None if self.seed is None else derive_seed(self.seed, self.epoch, "stream", rank, worker)
+        task = Task(self.run, next(self._numbers), worker, seed, self.epoch, self.seed, None)
+        self._issued[worker] += 1
+        return self.for_worker(task) if self._unstarted else task
+
+    def restart(self, worker: int) -> bool:
+        self._unstarted.add(worker)
+        return not self._received[worker].ended
+
+    def for_worker(self, task: Task) -> Task:
+        start = self._received[task.worker] if task.worker in self._unstarted else None
+        self._unstarted.discard(task.worker)
+        return task._replace(start=start)
+
+    def receive(self, task: Task, result: Result) -> None:
+        known, position = self._received[task.worker], result.position
+        if position is None:  # The task has failed outside the stream.
+            position = known._replace(step=known.step + 1, digest=None)
+        if position.snapshot is None:
+            position = position._replace(snapshot=known.snapshot)
+        result.position = self._received[task.worker] = known if known.ended else position
+        self._snapshot_at = result.snapshot_at
+        if result.sharded and result.error is None:
+            result.error = self.disagreement(result.sharded)
+
+    def disagreement(self, other: ItemsDigest) -> Exception | None:
+        """Compare what a reader gave `shard` with what the first did."""
+        self.sharded = self.sharded or other
+        if other.in_any_order != self.sharded.in_any_order:  # Each may have its own copy of the files.
+            warnings.warn(f"The stream's readers gave stoker.shard different items. {_AGREE}", stacklevel=2)
+        elif other != self.sharded:
+            return RuntimeError(
+                "The stream's readers gave stoker.shard their items in different orders, so some would be "
+                f"read twice and others never. {_AGREE}"
+            )
+        return None
+
+    def take(self, task: Task, result: Result) -> None:
+        assert result.position is not None
+        self.taken = self.taken | {(self._job.rank, task.worker): result.position}
+
+    def _with_fresh_snapshot(self) -> dict[tuple[int, int], StreamPosition]:
+        """A stream that is read inline can be asked, and then needs no replay."""
+        reader = (self._job.rank, 0)
+        position = self.counted[reader]
+        snapshot = self._snapshot_at(position.step) if self._snapshot_at else None
+        return self.counted | {reader: position._replace(snapshot=snapshot or position.snapshot)}
+
+    def state(self) -> State | None:
+        positions = self._with_fresh_snapshot()  # First, since looking for more reads on.
+        has_ended = self.exhausted or all(position.ended for position in positions.values())
+        if has_ended or (self.has_more and not self.has_more()):
+            return None
+        return checkpoint.save_readers(
+            self._job, positions, self.worker_seeds | {self._job.rank: self.worker_seed}
+        )
+
+    def close(self) -> None:
+        super().close()
+        if not self.exhausted:
+            self.counted = self._with_fresh_snapshot()
+        self._snapshot_at = None

@@ -1,0 +1,1 @@
+"""Moving datasets to worker processes, and batches back."""

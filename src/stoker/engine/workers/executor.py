@@ -1,0 +1,70 @@
+"""Where workers live. The inline executor has none: it runs each task in the trainer's own thread."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+
+import torch
+
+from stoker.base.context import Allocate
+from stoker.engine.config import Config
+from stoker.engine.task import Result, Task, WorkerExit
+from stoker.engine.transport.buffers import BufferPool
+from stoker.engine.workers.status import WorkerStatus
+from stoker.engine.workers.worker import Worker
+
+
+class Executor(ABC):
+    """Made from a `Config` and the workers' base seed. `pool.EXECUTORS` has each kind by its name."""
+
+    closed = False
+
+    @abstractmethod
+    def submit(self, task: Task) -> None:
+        """Queue a task with its worker, without waiting."""
+
+    @abstractmethod
+    def poll(self, timeout: float) -> Sequence[Result | WorkerExit]:
+        """What has happened, waiting up to `timeout` seconds for something to."""
+
+    def status(self, worker: int) -> WorkerStatus:
+        return WorkerStatus()
+
+    def stack(self, worker: int) -> str:
+        return ""
+
+    def restart(self, worker: int) -> None:
+        """Replace a worker whose exit was reported. Its queue is lost."""
+        raise NotImplementedError("Only processes die alone.")
+
+    def close(self) -> None:
+        self.closed = True
+
+
+def local_allocator(pool: BufferPool, config: Config) -> Allocate:
+    def allocate_pinned(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        # torch tracks copies in flight only for the blocks of its own pinned allocator, which recycles too.
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+    return allocate_pinned if config.pin_memory or config.feeds_gpu else pool.allocate
+
+
+class InlineExecutor(Executor):
+    def __init__(self, config: Config, base_seed: int) -> None:
+        self._pool = BufferPool(shared=False)
+        self._worker = Worker(config.job, "inline", local_allocator(self._pool, config), list(WorkerStatus()))
+        self._tasks: deque[Task] = deque()
+
+    def run(self, task: Task) -> Result:
+        self._pool.next_task()
+        return self._worker.run(task)
+
+    def submit(self, task: Task) -> None:
+        self._tasks.append(task)
+
+    def poll(self, timeout: float) -> Sequence[Result]:
+        return (self.run(self._tasks.popleft()),)
+
+    def close(self) -> None:
+        self.closed = True
+        self._worker.close()

@@ -1,0 +1,143 @@
+"""The life of a worker process."""
+
+import dataclasses
+import faulthandler
+import os
+import pickle
+import select
+import signal
+import socket
+import threading
+import time
+from collections.abc import MutableSequence
+from typing import Any, cast
+
+import torch
+
+from stoker.base.context import TaskContext, WorkerInfo, current
+from stoker.base.timer import StageTimer
+from stoker.collate.default import stack_tensors
+from stoker.compat.torch_data import become_worker
+from stoker.engine.config import Job
+from stoker.engine.errors import PicklableError, located, name_batch, out_of_memory, unexpected_exit
+from stoker.engine.seeding import seed_as_torch_worker
+from stoker.engine.task import Result, Task
+from stoker.engine.transport import serialize
+from stoker.engine.transport.buffers import Buffer, BufferPool
+from stoker.engine.transport.channel import Channel
+from stoker.engine.workers.status import HANDING_OVER, IDLE, PLACE
+from stoker.engine.workers.worker import Worker
+from stoker.storage.shared import SharedMemory
+
+#: A worker's status lies in shared memory, where it outlives the worker. Its stack is written after it.
+STACK_OFFSET = 64
+STATUS_SIZE = 1 << 16
+#: Ignored by default, so harmless before the handler is set, and not one that job schedulers use.
+STACK_SIGNAL = signal.SIGURG
+
+# An idle worker leaves by itself in this time, flushing its files.
+_GRACE_SECONDS = 0.25
+
+
+def status_words(memory: SharedMemory) -> MutableSequence[int]:
+    return cast(MutableSequence[int], memory.array[:STACK_OFFSET].data.cast("q"))
+
+
+def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_seed: int) -> None:
+    end.setblocking(True)
+    _leave_signals_to_the_trainer(memory)
+    threading.Thread(target=_exit_with_the_trainer, args=(end,), daemon=True).start()
+    torch.set_num_threads(1)
+    seed_as_torch_worker(base_seed, number)
+    current.context = TaskContext()  # The fork may have been made inside another loader's task.
+    become_worker(WorkerInfo(number, job.num_workers, base_seed + number, job.dataset), stack_tensors)
+
+    channel, pool, status = Channel(end), BufferPool(shared=True), status_words(memory)
+    worker = Worker(job, "processes", pool.allocate, status)
+    worker.start(number, base_seed + number)
+    while not channel.ended:
+        messages = [pickle.loads(message) for message in channel.receive()]
+        for _, returned in messages:
+            pool.returned += returned
+        for task, _ in messages:
+            if _hung_up(end, 0):
+                return
+            _answer(task, worker, job, pool, channel, status)
+
+
+def _answer(
+    task: Task, worker: Worker, job: Job, pool: BufferPool, channel: Channel, status: MutableSequence[int]
+) -> None:
+    freed = pool.next_task()
+    try:
+        result = worker.run(task)
+    except BaseException as error:
+        result = Result(task.run, task.number, StageTimer(), error=unexpected_exit(error, task.worker))
+    status[PLACE] = HANDING_OVER
+    started = time.perf_counter()
+    try:
+        message, fresh = _pack(result, task, pool)
+    except Exception as error:
+        where = "While sending a batch to the trainer."
+        if not (out_of_memory(error) or isinstance(error, OSError)):
+            where = f"While sending {_unsendable(task, job)} to the trainer. It must be picklable."
+        result.batch, result.size, result.error = None, 0, located(error, where)
+        message, fresh = _pack(result, task, pool)
+    header = (task.run, task.number, time.perf_counter() - started, freed, tuple(message))
+    memories = [buffer.shared for buffer in fresh if buffer.shared]
+    try:
+        channel.send(pickle.dumps(header), [memory.fd for memory in memories])
+    except ConnectionError:
+        channel.ended = True
+    for memory in memories:
+        memory.close_descriptor()
+    status[PLACE] = IDLE
+
+
+def _pack(result: Result, task: Task, pool: BufferPool) -> tuple[serialize.Message, list[Buffer]]:
+    if result.error is not None or result.failures:
+
+        def picklable(error: BaseException | None) -> Any:
+            return None if error is None else PicklableError(error, task.worker)
+
+        failures = [failure._replace(exception=picklable(failure.exception)) for failure in result.failures]
+        result = dataclasses.replace(result, error=picklable(result.error), failures=tuple(failures))
+    return serialize.pack(result, pool)
+
+
+def _unsendable(task: Task, job: Job) -> str:
+    if job.is_stream:
+        return f"a batch of the stream in worker {task.worker}"
+    for index in task.listed():
+        try:
+            sample = job.dataset[index]
+        except Exception:
+            continue
+        try:
+            pickle.dumps(sample)
+        except Exception:
+            return f"sample {index!r}"
+    return f"what collate_fn made of {name_batch(task.listed())}"
+
+
+def _leave_signals_to_the_trainer(memory: SharedMemory) -> None:
+    # Ctrl-C reaches the whole group, and the trainer closes us. Programs that we start would inherit SIG_IGN.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A forked worker must not run the trainer's handler.
+    signal.set_wakeup_fd(-1)
+    faulthandler.disable()  # The trainer reports a crash.
+    os.lseek(memory.fd, STACK_OFFSET, os.SEEK_SET)
+    faulthandler.register(STACK_SIGNAL, memory.fd, all_threads=False)
+
+
+def _hung_up(end: socket.socket, milliseconds: int | None) -> bool:
+    watch = select.poll()
+    watch.register(end, select.POLLHUP)
+    return bool(watch.poll(milliseconds))
+
+
+def _exit_with_the_trainer(end: socket.socket) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, [STACK_SIGNAL])  # It is the main thread's stack that is wanted.
+    _hung_up(end, None)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(0)

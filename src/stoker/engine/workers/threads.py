@@ -1,0 +1,124 @@
+"""Workers as threads: nothing to send and nothing to start, for work that releases the GIL."""
+
+import ctypes
+import dataclasses
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+from queue import Empty, SimpleQueue
+
+import torch
+
+from stoker.base.context import Allocate, WorkerInfo, current
+from stoker.base.copies import copy_setup
+from stoker.base.streams import copy_stream
+from stoker.base.timer import StageTimer
+from stoker.engine.config import Config, Job
+from stoker.engine.errors import located, unexpected_exit
+from stoker.engine.task import Result, Task
+from stoker.engine.transport.buffers import BufferPool
+from stoker.engine.workers.executor import Executor, local_allocator
+from stoker.engine.workers.status import WHOLE_BATCH, WorkerStatus
+from stoker.engine.workers.worker import Worker
+
+# A thread cannot be killed. One that is stuck in the user's code is left behind after this long.
+_JOIN_SECONDS = 0.5
+# The interpreter must not exit under a thread that is in native code, which nearly always returns.
+_JOIN_NATIVE_SECONDS = 5.0
+
+
+class _WorkerThread(threading.Thread):
+    pass
+
+
+def stop_threads() -> None:
+    """At exit: end the workers that were left behind. One that came back from torch later would abort it."""
+    left = [thread for thread in threading.enumerate() if isinstance(thread, _WorkerThread)]
+    for thread in left:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+        )
+    deadline = time.monotonic() + _JOIN_NATIVE_SECONDS
+    for thread in left:
+        thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _own(job: Job) -> Job:
+    """Each reader of a stream has its own position."""
+    try:
+        return dataclasses.replace(job, dataset=copy_stream(job.dataset)) if job.is_stream else job
+    except Exception as error:
+        located(error, "While copying the stream for a worker thread. executor='processes' needs no copy.")
+        raise
+
+
+class ThreadExecutor(Executor):
+    def __init__(self, config: Config, base_seed: int) -> None:
+        job, workers = config.job, range(config.job.num_workers)
+        if config.options.executor == "auto":  # The program expects processes, which see no later change.
+            job = dataclasses.replace(job, dataset=copy_setup(job.dataset))
+        self._results: SimpleQueue[Result] = SimpleQueue()
+        self._queues: list[SimpleQueue[Task | None]] = [SimpleQueue() for _ in workers]
+        self._statuses = [list(WorkerStatus()) for _ in workers]
+        self._pool = BufferPool(shared=False, workers=len(workers))  # A pool each would hold more spares.
+        pins = config.pin_memory or config.feeds_gpu
+        shared = (
+            local_allocator(self._pool, config),
+            torch.accelerator.current_device_index() if pins else None,
+        )
+        self._threads = [
+            _WorkerThread(
+                None, self._serve, f"stoker-{n}", (_own(job), n, base_seed + n, *shared), daemon=True
+            )
+            for n in workers
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def _serve(self, job: Job, number: int, seed: int, allocate: Allocate, device: int | None) -> None:
+        if device is not None:
+            torch.accelerator.set_device_index(device)  # Or pinning would open a context on device 0.
+        current.context.worker = WorkerInfo(
+            number, job.num_workers, seed, job.dataset, worker_method="thread"
+        )
+        worker, started = Worker(job, "threads", allocate, self._statuses[number]), False
+        while (task := self._queues[number].get()) is not None and not self.closed:
+            self._pool.next_task()
+            try:
+                if not started:
+                    worker.start(number, seed)
+                    started = True
+                self._results.put(worker.run(task))
+            except BaseException as error:
+                self._results.put(
+                    Result(task.run, task.number, StageTimer(), error=unexpected_exit(error, number))
+                )
+        worker.close()
+
+    def submit(self, task: Task) -> None:
+        self._queues[task.worker].put(task)
+
+    def poll(self, timeout: float) -> Sequence[Result]:
+        try:
+            return (self._results.get(timeout=timeout),)
+        except Empty:
+            return ()
+
+    def status(self, worker: int) -> WorkerStatus:
+        return WorkerStatus(*self._statuses[worker])
+
+    def stack(self, worker: int) -> str:
+        frame = sys._current_frames().get(self._threads[worker].ident or 0)
+        return "".join(traceback.format_stack(frame)) if frame else ""
+
+    def close(self) -> None:
+        self.closed = True
+        for queue in self._queues:
+            queue.put(None)
+        started = time.monotonic()
+        for number, thread in enumerate(self._threads):
+            patience = _JOIN_NATIVE_SECONDS if self.status(number).place == WHOLE_BATCH else _JOIN_SECONDS
+            if thread is not threading.current_thread():  # Garbage collection may close us from a worker.
+                thread.join(max(started + patience - time.monotonic(), 0))
