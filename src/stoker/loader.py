@@ -236,7 +236,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def stats(self) -> Stats:
         """Where the time of the newest epoch has gone, and what to do about it."""
         paths = functools.partial(path_of, self.dataset)
-        return self._recorder.report(paths, self.num_workers, engine.usable_cpus())
+        return self._recorder.report(self.dataset, paths, self.num_workers, engine.usable_cpus())
 
     def explain(self) -> Explanation:
         """What is fused, and why the rest is not. Before the first epoch, it loads a few samples to see."""

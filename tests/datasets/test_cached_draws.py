@@ -1,8 +1,10 @@
 """A CachedDataset warns when it would freeze an augmentation, whatever generator that draws from."""
 
+import dataclasses
 import random
 import sys
 import threading
+import time
 import uuid
 
 import numpy as np
@@ -128,3 +130,37 @@ def test_watching_changes_no_draw_and_leaves_a_profiler_in_place():
         assert sys.getprofile() is profiler
     finally:
         sys.setprofile(None)
+
+
+def advice(dataset, **options):
+    loader = DataLoader(dataset, 4, **options)
+    list(loader)
+    # The figures of a loop that waits for the dataset's code, whatever this machine's clock gave.
+    waiting = {"seconds": 9.0, "waiting_seconds": 9.0, "startup_seconds": 0.0, "stages": {"fetch": 9.0}}
+    return dataclasses.replace(loader.stats(), cpus=1, **waiting).advice
+
+
+def slow(function):
+    return Calls(lambda index: time.sleep(0.0002) or function(index))
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+@pytest.mark.parametrize("kind", RANDOM)
+def test_stats_advises_no_cache_for_a_dataset_that_draws(kind, seed):
+    text = advice(slow(RANDOM[kind]), seed=seed)
+    assert "dataset's own code" in text and "CachedDataset" not in text
+
+
+@pytest.mark.parametrize("options", [{}, {"seed": 0}, {"num_workers": 1}, {"shuffle": True}])
+def test_stats_advises_a_cache_for_one_that_does_not(options):
+    assert "CachedDataset" in advice(slow(float), **options)
+
+
+def test_stats_advises_no_cache_for_draws_in_a_worker_for_a_stream_or_for_a_cache():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return map(slow(float).function, range(8))
+
+    assert "CachedDataset" not in advice(slow(RANDOM["random"]), num_workers=1)
+    assert "CachedDataset" not in advice(Stream())
+    assert "CachedDataset" not in advice(CachedDataset(slow(float), "1MB"))

@@ -19,11 +19,11 @@ _MOST_EVENTS = 5000
 _SYSTEM_DRAWS = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
 
 
-def watch_draws(dataset: Any, read: Callable[[], T]) -> tuple[T, list[str]]:
+def watch_draws(read: Callable[[], T], dataset: Any = None) -> tuple[T, list[str]]:
     """What `read()` returns, and the names of the generators that were drawn from meanwhile.
 
-    These are the global ones, which other threads may also draw from, the task's, those that the dataset
-    owns, and any that `read` makes without a seed.
+    These are the global ones, which other threads may also draw from, the task's, any that `read` makes
+    without a seed, and those that `dataset` owns, which take milliseconds to find.
     """
     search = Search({"dataset": dataset})
     generators = GLOBAL_GENERATORS | search.generators

@@ -144,7 +144,7 @@ class CachedDataset(TransformedDataset):
         if self._watched_reads >= _WATCHED_READS:
             return self.dataset[index]
         self._watched_reads += 1
-        sample, drawn = watch_draws(self.dataset, lambda: self.dataset[index])
+        sample, drawn = watch_draws(lambda: self.dataset[index], self.dataset)
         # Among threads, a draw from a global generator may be another's. Reading again tells.
         in_doubt = set(drawn) <= set(GLOBAL_GENERATORS) and current.context.generator is not None
         if drawn and not (in_doubt and dump(sample) == dump(self.dataset[index])):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, get_args
 
+from stoker.base.generators import Search
 from stoker.base.timer import SLOWEST_KEPT, Stage
 from stoker.base.usage import Usage
 from stoker.engine.errors import name_sample
@@ -26,12 +27,12 @@ _REMEDIES: dict[Stage, str] = {
     "transform": "Resize early, fuse any step that loader.explain() names as not fused, or add CPUs.",
     "fetch": (
         "That is the dataset's own code. If it waits for storage or a network, use more workers than CPUs. "
-        "If it computes, see the slowest samples and explain(). CachedDataset can keep the result of steps "
-        "that draw no random numbers; augmentation must stay outside it, or every epoch repeats the first."
+        "If it computes, see the slowest samples and explain()."
     ),
     "collate": "Try a cheaper collate_fn, or samples with fewer fields.",
     "hand-over": "Return a few tensors rather than many small objects, or try executor='threads'.",
 }
+_CACHE = " It was not seen to draw random numbers, so CachedDataset could keep its samples."
 
 
 class SlowSample(NamedTuple):
@@ -62,6 +63,8 @@ class Stats:
     startup_seconds: float = 0.0
     #: Which fast paths really ran.
     usage: Usage = field(default_factory=Usage)
+    #: Whether the dataset was watched and drew no random numbers, and owns no generator.
+    cacheable: bool = False
 
     @property
     def samples_per_second(self) -> float:
@@ -101,6 +104,8 @@ class Stats:
             remedy = "The cache is still filling, or its budget is smaller than the data."
         else:
             remedy = (stage in _USERS_CODE and self.usage.advice()) or _REMEDIES[stage]
+            if stage == "fetch" and self.cacheable and not (self.cache_hits or self.cache_misses):
+                remedy += _CACHE
         return f"The loader is the bottleneck: {waiting}, and most work goes into {stage}. {remedy}"
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -142,6 +147,8 @@ class StatsRecorder:
         self.batches = self._samples = self._hits = self._misses = 0
         self._waiting = self._startup = 0.0
         self._has_delivered = False
+        self._draws: bool | None = None
+        self._owns_generator: bool | None = None
         self._stages: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
         self._slowest: list[tuple[float, Any]] = []
 
@@ -160,6 +167,8 @@ class StatsRecorder:
         self.batches += result.size > 0
         self._hits += timer.cache_hits
         self._misses += timer.cache_misses
+        if result.draws is not None:
+            self._draws = self._draws or result.draws
         if timer.usage is not None:
             self.usage.add(timer.usage)
         for stage, seconds in timer.seconds.items():
@@ -170,7 +179,11 @@ class StatsRecorder:
                 self._slowest.append((seconds, plain(task.indices[place])))
                 self._slowest = sorted(self._slowest, key=lambda slow: -slow[0])[:SLOWEST_KEPT]
 
-    def report(self, path_of: Callable[[Any], str | None], num_workers: int, cpus: int) -> Stats:
+    def report(
+        self, dataset: Any, path_of: Callable[[Any], str | None], num_workers: int, cpus: int
+    ) -> Stats:
+        if self._draws is False and self._owns_generator is None:  # Too slow a search for every epoch.
+            self._owns_generator = bool(Search({"dataset": dataset}).generators)
         return Stats(
             samples=self._samples,
             batches=self.batches,
@@ -186,4 +199,5 @@ class StatsRecorder:
             cpus=cpus,
             startup_seconds=self._startup,
             usage=copy.deepcopy(self.usage),
+            cacheable=self._draws is False and not self._owns_generator,
         )

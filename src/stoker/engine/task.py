@@ -84,6 +84,8 @@ class Result:
     sharded: ItemsDigest | None = None
     #: Of a stream that is read inline: gives the snapshot after a step, if the stream still stands there.
     snapshot_at: Callable[[int], Snapshot | None] | None = None
+    #: Whether the dataset drew random numbers, if the batch was watched for that.
+    draws: bool | None = None
 
 
 class WorkerExit(NamedTuple):

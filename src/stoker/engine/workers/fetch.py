@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch.utils.data
 
+from stoker.base.draws import watch_draws
 from stoker.base.fusion import Fusion
 from stoker.base.timer import SLOWEST_KEPT
 from stoker.containers import Subset
@@ -48,12 +49,18 @@ class Fetcher:
         self._job, self._status, self._seed = job, status, generators.seed
         self._read_fused = fusion.sample
         self._reads_batches = fusion.sample is None and _has_batch_reader(job)
+        self._slow_batches = 0
 
     def read(self, task: Task, result: Result) -> tuple[Any, Any]:
         """The samples, and the index of each."""
         if self._reads_batches:
             return self._read_batch(self._job.dataset.__getitems__, task, result)
         self._seed(task.seed)
+        if self._slow_batches == 1:  # One batch is watched, to tell whether a cache would be safe to advise.
+            self._slow_batches += 1
+            loaded, drawn = watch_draws(lambda: self.read(task, result))
+            result.draws = bool(drawn)
+            return loaded
         return self._read_each(self._read_fused or self._job.dataset.__getitem__, task, result)
 
     def _read_batch(self, read: Read, task: Task, result: Result) -> tuple[Any, Any]:
@@ -93,6 +100,7 @@ class Fetcher:
                 samples.append(None)
             times.append(perf_counter())
         if times[-1] - times[0] > _RANKED_ABOVE_SECONDS:
+            self._slow_batches += 1
             durations = map(operator.sub, times[1:], times)
             result.timer.slowest = heapq.nlargest(SLOWEST_KEPT, zip(durations, itertools.count()))
         if not failed:
