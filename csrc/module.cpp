@@ -283,7 +283,6 @@ std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.wi
 
 NB_MODULE(_native, m) {
     using namespace stoker;
-    m.attr("DECODES_JPEG") = true;
     m.attr("MAX_BLUR_RADIUS") = kMaxBlurRadius;
     m.attr("INSTRUCTION_SIZE") = kInstructionSize;
 
@@ -294,9 +293,9 @@ NB_MODULE(_native, m) {
         .def_prop_ro("shape", [](const File& file) { return as_tuple(file.decoder->shape()); })
         .def_prop_ro("format", [](const File& file) { return name_of(file.decoder->format()); })
         .def_prop_ro("is_sound", [](const File& file) { return file.decoder->is_sound(); })
-        .def("is_complete", [](const File& file) { return file.decoder->is_sound(); })
+        .def_prop_ro("has_palette", [](const File& file) { return file.decoder->has_palette(); })
+        .def_prop_ro("has_transparency", [](const File& file) { return file.decoder->has_transparency(); })
         .def_ro("read_seconds", &File::read_seconds);
-    m.attr("Jpeg") = m.attr("File");
     nb::class_<Lent>(m, "Lent")
         .def(nb::init<nb::capsule, int64_t, int64_t>(), "capsule"_a, "height"_a, "width"_a)
         .def_prop_ro("shape", [](const Lent& lent) { return as_tuple(lent.pixels.shape); });
@@ -314,15 +313,6 @@ NB_MODULE(_native, m) {
     m.def("bind_libdeflate", bind_library<bind_libdeflate>, "find"_a);
     m.def("bind_libwebp", bind_library<bind_libwebp>, "find"_a);
     m.def("open_files", open_files, "requests"_a, "max_pixels"_a, "budget"_a, "marks"_a = nb::none());
-    m.def(
-        "open_jpegs",
-        [](const std::vector<std::tuple<nb::bytes, bool, int, bool>>& requests, int64_t max_pixels,
-           size_t budget) {
-            std::vector<PlainRequest> plain;
-            for (const auto& request : requests) plain.push_back(std::tuple_cat(request, std::tuple(0, 0)));
-            return open_files(plain, max_pixels, budget, nullptr);
-        },
-        "requests"_a, "max_pixels"_a, "budget"_a);
     m.def("render", render, "images"_a, "programs"_a, "output"_a, "out"_a.noconvert(),
           "tables"_a = nb::bytes(""));
     m.def("normalize", normalize, "values"_a.noconvert(), "mean"_a, "deviation"_a, "out"_a.noconvert());

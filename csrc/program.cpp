@@ -185,15 +185,20 @@ void Program::load(std::span<const double> instructions, std::span<const uint8_t
 }
 
 Image Program::run(Image image, Scratch& scratch, Turn turn) const {
+    // Turning a large photo costs more than resizing it, so turns wait for the first resize if they can.
     auto stage = stages_.begin();
-    if (turn) {
-        // Turning a large photo costs more than resizing it, so it waits for the first resize if it can.
-        while (stage != stages_.end() && stage->only_crops()) ++stage;
-        if (stage != stages_.end() && stage->op == Op::Resize)
-            image = (stage++)->resampler->before(turn).run(image, scratch);
-        if (turn.transposed) image = transpose(image, scratch);
-        image = flip(image, turn.across, turn.down, scratch);
+    for (; stage != stages_.end(); ++stage) {
+        if (stage->op == Op::Transpose)
+            turn = {!turn.transposed, turn.down, turn.across};
+        else if (stage->op == Op::Flip)
+            turn.across ^= stage->arguments[0] != 0, turn.down ^= stage->arguments[1] != 0;
+        else if (!stage->only_crops())
+            break;
     }
+    if (turn && stage != stages_.end() && stage->op == Op::Resize)
+        image = (stage++)->resampler->before(turn).run(image, scratch);
+    if (turn.transposed) image = transpose(image, scratch);
+    image = flip(image, turn.across, turn.down, scratch);
     for (; stage != stages_.end(); ++stage) image = stage->run(image, scratch);
     return image;
 }

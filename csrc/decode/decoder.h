@@ -51,6 +51,9 @@ public:
     Shape shape() const { return turn_.upright({stored_.height, stored_.width, channels_}); }
     Turn turn() const { return turn_; }
     size_t held_bytes() const { return data_.capacity(); }
+    virtual bool has_palette() const { return false; }
+    // Whether the file names a colour, or entries of its palette, as transparent.
+    virtual bool has_transparency() const { return false; }
     // Whether Pillow is known to decode the file without an error, so that decoding can be put off.
     virtual bool is_sound() const = 0;
     // The pixels of a box of the upright image, not yet turned. Nothing if the data is damaged.

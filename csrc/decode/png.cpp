@@ -14,13 +14,15 @@ namespace {
 
 class PngDecoder final : public Decoder {
     static constexpr int kBands = 16;
-    // A smaller image is not worth a record.
+    // A smaller image is inflated in a few microseconds.
     static constexpr size_t kWorthMarking = 8192;
     // The most that one step of inflating writes, unless it copies a block that is not compressed.
     static constexpr size_t kLongestMatch = 258;
     // No zlib stream expands by more.
     static constexpr size_t kMaxRatio = 1032;
 
+    bool has_palette() const override { return png_.kind == Kind::Palette; }
+    bool has_transparency() const override { return png_.has_transparency; }
     bool is_sound() const override { return marks_.get(0) != 0; }
 
     bool parse(Bytes file, const Request& request) override {

@@ -45,9 +45,11 @@ private:
             std::memcpy(png_.palette.data(), content.data(), content.size());
             return has_palette_ = !content.empty();
         }
-        if (name == "tRNS")
+        if (name == "tRNS") {
+            png_.has_transparency = true;
             return !has_pixels_ && (png_.kind == Kind::Palette ? content.size() <= 256
                                                                : content.size() == 2u * png_.samples());
+        }
         if (name == "gAMA") return content.size() == 4;
         if (name == "cHRM") return content.size() == 32;
         if (name == "sRGB") return content.size() == 1;

@@ -12,6 +12,7 @@ struct Structure {
     Kind kind{};
     // Black where the file has no entry.
     std::array<Colour, 256> palette{};
+    bool has_transparency = false;
     size_t compressed_size = 0;
     // These lie in the file.
     Bytes exif, xmp;

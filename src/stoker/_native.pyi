@@ -1,4 +1,4 @@
-"""The C++ core. docs/native.md describes it, and csrc/program.h lists the instructions."""
+"""The C++ core. docs/core.md describes it, and csrc/program.h lists the instructions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, final
@@ -6,20 +6,35 @@ from typing import Any, final
 import numpy as np
 import numpy.typing as npt
 
-DECODES_JPEG: bool
 INSTRUCTION_SIZE: int
 MAX_BLUR_RADIUS: float
 
 @final
-class Jpeg:
-    """A JPEG in memory, whose header has been read."""
+class Marks:
+    """What decoding has learned of files, in `memory`, which starts as zeros and may be shared."""
+
+    def __init__(self, memory: npt.NDArray[np.uint8]) -> None: ...
+    @property
+    def used_bytes(self) -> int: ...
+
+@final
+class File:
+    """An image file in memory, whose structure has been checked."""
 
     @property
     def shape(self) -> tuple[int, int, int]: ...
     @property
+    def format(self) -> str: ...
+    @property
+    def has_palette(self) -> bool: ...
+    @property
+    def has_transparency(self) -> bool:
+        """Whether a PNG names a colour, or entries of its palette, as transparent."""
+    @property
+    def is_sound(self) -> bool:
+        """Whether Pillow is known to decode the file without an error."""
+    @property
     def read_seconds(self) -> float: ...
-    def is_complete(self) -> bool:
-        """Whether the file is one whole scan, on which decoding can warn but not fail."""
 
 @final
 class Lent:
@@ -48,17 +63,20 @@ def bind_libdeflate(find: Callable[[str], int]) -> bool:
     """`find` gives the address of a function by its name, or 0. False if one is missing."""
 
 def bind_libwebp(find: Callable[[str], int]) -> bool: ...
-def open_jpegs(
-    requests: Sequence[tuple[bytes, bool, int, bool]], max_pixels: int, budget: int
-) -> list[Jpeg | None]:
+def open_files(
+    requests: Sequence[tuple[bytes, bool, int, bool, int, int]],
+    max_pixels: int,
+    budget: int,
+    marks: Marks | None = None,
+) -> list[File | None]:
     """Read files until they fill `budget` bytes. None stands for one that is left to Pillow.
 
-    A request is a path or content, whether it is a path, the channels wanted (0: the file's own),
-    and whether EXIF orientation matters.
+    A request is a path or content, whether it is a path, the channels wanted (0: the file's own), whether to
+    turn the image upright, and the width and height of a draft (0: the full size).
     """
 
 def render(
-    images: tuple[Jpeg | Lent | npt.NDArray[np.uint8], ...],
+    images: tuple[File | Lent | npt.NDArray[np.uint8], ...],
     programs: npt.NDArray[np.float64],
     output: Output,
     out: npt.NDArray[Any],
@@ -66,7 +84,7 @@ def render(
 ) -> tuple[list[int], list[float], list[float]]:
     """Run `programs[i]` on `images[i]`, into `out[i]`. `tables` holds 768 bytes for each look-up.
 
-    Returns the places of the JPEGs left to Pillow, and each image's seconds of decoding and of the rest.
+    Returns the places of the files left to Pillow, and each image's seconds of decoding and of the rest.
     """
 
 def render_rows(

@@ -7,10 +7,10 @@ import torch.utils.data
 from stoker.base.fusion import Fusion
 from stoker.base.usage import Usage
 from stoker.collate.default import default_collate
-from stoker.engine.task import Job
-from stoker.transforms.plan import native_jpeg
-
-_WITHOUT_LIBJPEG = "JPEG is decoded by Pillow: the core was built without libjpeg-turbo's headers."
+from stoker.core.libraries import DECODERS
+from stoker.core.marks import MARKS
+from stoker.core.sources import native_jpeg
+from stoker.engine import Job
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +26,11 @@ class Explanation:
     reasons: tuple[str, ...]
     #: What really ran in the newest epoch.
     usage: Usage = field(default_factory=Usage)
+    #: What decodes each format.
+    decoders: dict[str, str] = field(default_factory=DECODERS.copy)
+    #: The memory that holds marks of files, and the most that it may take.
+    marks_bytes: int = 0
+    marks_budget: int = 0
 
     def __repr__(self) -> str:
         lines = [
@@ -33,7 +38,8 @@ class Explanation:
             f"Batches: {'fused, a whole batch at a time' if self.fused else 'read sample by sample'}",
             *(f"  fused: {step}" for step in self.steps),
             *(f"  not fused: {reason}" for reason in self.reasons),
-            "JPEG is decoded natively, with libjpeg-turbo." if self.native_jpeg else _WITHOUT_LIBJPEG,
+            f"Decoders: {', '.join(f'{format} by {name}' for format, name in self.decoders.items())}",
+            f"Marks: {self.marks_bytes / 1e6:.1f} of {self.marks_budget / 1e6:.0f} MB",
             *(f"{label}: {text}" for label, text in self.usage.rows()),
         ]
         if advice := self.usage.advice():
@@ -60,4 +66,8 @@ def fusion_of(job: Job) -> Fusion:
 def explain(job: Job, executor: str, usage: Usage) -> Explanation:
     fusion = fusion_of(job)
     fused = fusion.batch is not None
-    return Explanation(fused, native_jpeg(), executor, job.num_workers, fusion.fused, fusion.reasons, usage)
+    decoders = DECODERS.copy() if job.find_fusion else dict.fromkeys(DECODERS, "Pillow")
+    workers, steps = (executor, job.num_workers), (fusion.fused, fusion.reasons)
+    return Explanation(
+        fused, native_jpeg(), *workers, *steps, usage, decoders, MARKS.used_bytes, MARKS.budget
+    )

@@ -4,7 +4,7 @@ from dataset_helpers import write_photos
 from loader_helpers import Counting, Noisy
 
 import stoker
-from stoker import datasets, explain
+from stoker import datasets
 from stoker import transforms as T
 
 
@@ -49,7 +49,9 @@ def test_it_says_why_batches_are_not_fused(photos, build, arguments, reason):
     assert reason in str(told)
 
 
-def test_it_says_when_pillow_decodes_jpeg(photos, monkeypatch):
-    monkeypatch.setattr(explain, "native_jpeg", lambda: False)
+def test_it_names_the_decoders(photos):
     told = stoker.DataLoader(folder(photos)).explain()
-    assert not told.native_jpeg and "JPEG is decoded by Pillow" in str(told)
+    assert (
+        told.native_jpeg and "JPEG by Stoker's own decoder" in str(told) and "PNG by libdeflate" in str(told)
+    )
+    assert "JPEG by Pillow" in str(stoker.DataLoader(folder(photos), fuse=False).explain())

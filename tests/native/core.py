@@ -9,9 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from stoker import _native
-from stoker.core.libraries import decoders
+from stoker.core.libraries import DECODERS
 
-DECODERS = decoders()
 #: For each kind of file.
 MUTATIONS = int(os.environ.get("STOKER_MUTATIONS", 150))
 
@@ -31,7 +30,8 @@ MUTATIONS = int(os.environ.get("STOKER_MUTATIONS", 150))
     SOLARIZE,
     AUTOCONTRAST,
     EQUALIZE,
-) = range(15)
+    TRANSPOSE,
+) = range(16)
 
 
 def programs(*instructions, count=1):
@@ -153,4 +153,4 @@ def assert_declined_or_exact(rng, contents, **options):
 
 
 def needs(format):
-    return pytest.mark.skipif(DECODERS[format] is None, reason=f"the core has no library for {format}")
+    return pytest.mark.skipif(DECODERS[format] == "Pillow", reason=f"the core has no library for {format}")

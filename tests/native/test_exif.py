@@ -47,6 +47,22 @@ def test_resizing_before_the_turn_gives_what_resizing_after_it_does(rng, mode, o
         assert np.array_equal(core.run(file, shape, *program), core.run(upright, shape, *program))
 
 
+def test_turns_in_a_program_add_up_with_the_files(rng):
+    for _ in range(200):
+        content = core.make_file(rng, "JPEG", 20, 31, exif=exif(int(rng.integers(9))))
+        pixels, program = core.by_pillow(content, upright=True), []
+        for across, down, kind in rng.integers([2, 2, 3], size=(4, 3)):
+            box = core.some_box(rng, *pixels.shape[:2])
+            program.append([(core.TRANSPOSE,), (core.FLIP, across, down), (core.WINDOW, *box)][kind])
+            flipped = pixels[:: 1 - 2 * down, :: 1 - 2 * across]
+            pixels = [pixels.swapaxes(0, 1), flipped, core.part(pixels, box)][kind]
+        file, resize = core.open_file(content, upright=True), (core.RESIZE, 7, 9, 2, 0)
+        assert np.array_equal(core.run(file, pixels.shape, *program), pixels)
+        assert np.array_equal(
+            core.run(file, (7, 9, 3), *program, resize), core.run(pixels, (7, 9, 3), resize)
+        )
+
+
 @pytest.mark.parametrize("format", ["JPEG", pytest.param("WEBP", marks=core.needs("WebP"))])
 @pytest.mark.parametrize("xmp", [b'<a tiff:Orientation="6"/>', b"<tiff:Orientation>8</tiff:Orientation>"])
 def test_xmp_counts_where_exif_is_silent(rng, format, xmp):

@@ -1,32 +1,26 @@
 """The libraries through which the core decodes PNG and WebP. Pillow and imagecodecs bring them."""
 
 import ctypes
-import functools
-import importlib
 from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 
 from stoker import _native
 
-#: For each format: its library, an extension module that is linked to it, and how the core takes it.
-_LIBRARIES = {
-    "PNG": ("libdeflate", "imagecodecs._deflate", _native.bind_libdeflate),
-    "WebP": ("libwebp", "PIL._webp", _native.bind_libwebp),
-}
 
-
-@functools.cache
-def decoders() -> dict[str, str | None]:
-    """Bind the libraries, and say what decodes each format. None stands for Pillow."""
-    found: dict[str, str | None] = {"JPEG": f"Stoker's own decoder ({_native.available_kernels()[0]})"}
-    for format, (library, module, bind) in _LIBRARIES.items():
-        found[format] = library if bind(_functions_of(module)) else None
-    return found
-
-
-def _functions_of(module: str) -> Callable[[str], int]:
-    """Gives the address of a function that the module is linked to, or 0."""
-    try:
-        handle = ctypes.CDLL(importlib.import_module(module).__file__)
-    except ImportError:  # Both packages can be built without the format.
+def _functions_of(package: str, extension: str) -> Callable[[str], int]:
+    """Gives the address of a function that an extension module is linked to, or 0. Nothing is imported."""
+    home = find_spec(package)
+    module = home and PathFinder.find_spec(extension, home.submodule_search_locations)
+    if module is None:  # Both packages can be built without the format.
         return lambda name: 0
-    return lambda name: ctypes.cast(getattr(handle, name, None), ctypes.c_void_p).value or 0
+    library = ctypes.CDLL(module.origin)
+    return lambda name: ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
+
+
+#: What decodes each format.
+DECODERS = {
+    "JPEG": f"Stoker's own decoder ({_native.available_kernels()[0]})",
+    "PNG": "libdeflate" if _native.bind_libdeflate(_functions_of("imagecodecs", "_deflate")) else "Pillow",
+    "WebP": "libwebp" if _native.bind_libwebp(_functions_of("PIL", "_webp")) else "Pillow",
+}

@@ -13,7 +13,7 @@ from stoker._native import Output as Output
 from stoker.base.context import current, plain_path
 from stoker.base.timer import profiled
 from stoker.core.program import Program, table_of_each, table_of_rows
-from stoker.core.sources import Jpeg, Pixels, Rows, memory_of
+from stoker.core.sources import File, Pixels, Rows, memory_of
 
 
 def render(programs: Sequence[Program], output: Output, out: npt.NDArray[Any]) -> list[float]:
@@ -29,8 +29,8 @@ def render(programs: Sequence[Program], output: Output, out: npt.NDArray[Any]) -
 
     table, look_ups = table_of_each(programs)
     sources = [program.source for program in programs]
-    natives = tuple([source.native if type(source) is Jpeg else source for source in sources])
-    with profiled("decode" if type(sources[0]) is Jpeg else "render"):
+    natives = tuple([source.native if type(source) is File else source for source in sources])
+    with profiled("decode" if type(sources[0]) is File else "render"):
         declined, decoding, transforming = _native.render(natives, table, output, out, look_ups)
     timer.add("transform", sum(transforming))
     if any(decoding):
@@ -46,10 +46,10 @@ def render(programs: Sequence[Program], output: Output, out: npt.NDArray[Any]) -
 def _count(sources: list[Any], declined: list[int]) -> None:
     usage = current.context.timer.used()
     for place, source in enumerate(sources):
-        if type(source) is Jpeg and not source.counted:
+        if type(source) is File and not source.counted:
             source.counted = True
             if place in declined:
-                usage.pillow_images["damaged JPEG"] += 1
+                usage.pillow_images[f"damaged {source.native.format}"] += 1
             else:
                 usage.native_images += 1
 

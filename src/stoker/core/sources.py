@@ -1,4 +1,4 @@
-"""What the core reads: JPEG files, arrays, and Pillow's own memory."""
+"""What the core reads: image files, arrays, and Pillow's own memory."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,6 +13,8 @@ from PIL import Image
 from stoker import _native
 from stoker.base.context import current
 from stoker.base.timer import profiled
+from stoker.core import libraries as libraries  # Importing it binds them.
+from stoker.core.marks import MARKS
 
 Pixels = npt.NDArray[np.uint8]
 
@@ -28,19 +30,21 @@ _LENDS_MEMORY = tuple(map(int, PIL.__version__.split(".")[:2])) >= (11, 3)
 class Request(NamedTuple):
     #: A path, or a file's content.
     file: str | bytes
-    #: 0 for the file's own number.
+    #: 0 for what the file holds. Of a file with a palette, that is the indices.
     channels: int
-    #: Whether EXIF orientation matters.
+    #: Whether to turn the image by its EXIF orientation.
     upright: bool
     #: Decodes the file, or raises, if the core finds it damaged.
     by_pillow: Callable[[], Image.Image]
+    #: The width and height that a JPEG may be reduced to, as by Pillow's `draft`.
+    draft: tuple[int, int] | None = None
 
 
 @dataclass(slots=True)
-class Jpeg:
-    """A file in memory, whose header the core has accepted."""
+class File:
+    """A file in memory, whose structure the core has accepted."""
 
-    native: _native.Jpeg
+    native: _native.File
     by_pillow: Callable[[], Image.Image]
     #: So that a file which is decoded twice counts once.
     counted: bool = False
@@ -67,21 +71,24 @@ class Rows:
 
 
 def native_jpeg() -> bool:
-    """Whether the core was built with libjpeg-turbo. If not, Pillow decodes."""
-    return _native.DECODES_JPEG
+    """Whether the core decodes JPEG, as every build does."""
+    return True
 
 
-def open_jpegs(requests: Sequence[Request]) -> list[Jpeg | None]:
+def open_files(requests: Sequence[Request]) -> list[File | None]:
     """Read the first files, up to `GROUP_BYTES` and at least one. None stands for one left to Pillow."""
-    if not (requests and native_jpeg() and current.context.fuse):
+    if not (requests and current.context.fuse):
         return [None] * len(requests)
-    plain = [(os.fsencode(r.file), isinstance(r.file, str), r.channels, bool(r.upright)) for r in requests]
+    plain = [
+        (os.fsencode(file), isinstance(file, str), channels, bool(upright), *(draft or (0, 0)))
+        for file, channels, upright, _, draft in requests
+    ]
     # Above its limit Pillow warns or refuses, so it gets those files.
     max_pixels = int(min(Image.MAX_IMAGE_PIXELS or _MAX_PIXELS, _MAX_PIXELS))
     with profiled("read"):
-        opened = _native.open_jpegs(plain, max_pixels, GROUP_BYTES)
-    current.context.timer.add("read", sum((jpeg.read_seconds for jpeg in opened if jpeg), 0.0))
-    return [jpeg and Jpeg(jpeg, request.by_pillow) for jpeg, request in zip(opened, requests, strict=False)]
+        opened = _native.open_files(plain, max_pixels, GROUP_BYTES, MARKS.native)
+    current.context.timer.add("read", sum((file.read_seconds for file in opened if file), 0.0))
+    return [file and File(file, request.by_pillow) for file, request in zip(opened, requests, strict=False)]
 
 
 def holds_image(dtype: Any, shape: tuple[int, ...]) -> bool:
@@ -89,9 +96,25 @@ def holds_image(dtype: Any, shape: tuple[int, ...]) -> bool:
     return bool(dtype == np.uint8) and len(shape) >= 2 and shape[2:] in ((), (1,), (3,)) and 0 not in shape
 
 
+def load_once(image: Image.Image) -> None:
+    """`image.load()` in a stand-in. If it fails, the call must not be tried again by Pillow.
+
+    The second `load` of a damaged file raises nothing, and gives half a picture.
+    """
+    try:
+        image.load()
+    except Exception as error:
+        vars(error)["_from_loading"] = True
+        raise
+
+
+def is_from_loading(error: Exception) -> bool:
+    return "_from_loading" in vars(error)
+
+
 def memory_of(image: Image.Image) -> _native.Lent | Pixels:
     """The pixels of an RGB or grey image, without a copy where Pillow allows that."""
-    image.load()
+    load_once(image)
     # Pillow lends out the memory that it owns, if that is in one piece.
     if _LENDS_MEMORY and image.mode == "RGB" and not image.readonly:
         try:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from stoker.base.context import current, plain_path
 from stoker.base.timer import StageTimer
-from stoker.core.sources import Pixels
+from stoker.core.sources import Pixels, is_from_loading
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: Calls the function that it is given on some examples, and yields the results.
@@ -36,6 +36,8 @@ class StandIn:
         try:
             result = self._fast(*args, **kwargs) if args else NotImplemented
         except Exception as error:
+            if is_from_loading(error):
+                raise
             failure = error.with_traceback(None)
         else:
             return self._plain(*args, **kwargs) if result is NotImplemented else result

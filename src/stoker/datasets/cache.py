@@ -60,7 +60,7 @@ class Cache:
         if not isinstance(image, Encoded):
             return image
         source = image.source if isinstance(image.source, bytes) else os.fsencode(image.source)
-        key = f"image {image.mode} {image.exif} ".encode() + source
+        key = f"image {image.mode} {image.exif} {image.draft} ".encode() + source
         if image.mode not in _CHANNELS:
             return self.value(key, image.decode)
         if (record := self._look_up(key)) is not None:

@@ -14,7 +14,7 @@ from stoker.datasets.scan import StrPath
 from stoker.fastpaths.gather import gather
 from stoker.fastpaths.layouts import NO_TARGET, Step
 from stoker.io import read
-from stoker.io.images import Encoded
+from stoker.io.images import Draft, Encoded, draft_size
 
 IMAGE_SUFFIXES = (*IMG_EXTENSIONS, ".avif", ".gif", ".jfif", ".jpe")
 
@@ -25,6 +25,8 @@ class FileDataset(LoadingDataset):
     `labels` is a list, an array, a tensor or the path of an .npy file. Images become PIL images in `mode`
     (None keeps each file's own), and other files the arrays of `stoker.io.read`, unless a `loader` is given.
     """
+
+    draft: Draft | None = None
 
     def __init__(
         self,
@@ -37,11 +39,14 @@ class FileDataset(LoadingDataset):
         transforms: Step | None = None,
         mode: str | None = "RGB",
         exif: bool = False,
+        draft: Draft | None = None,
         cache: Budget | None = None,
     ) -> None:
         super().__init__(transform, target_transform, transforms=transforms, cache=cache)
-        if loader is not None and (exif or mode != "RGB"):
-            raise ValueError("`mode` and `exif` say how Stoker opens images, so they exclude a `loader`.")
+        if loader is not None and (exif or draft or mode != "RGB"):
+            raise ValueError(
+                "`mode`, `exif` and `draft` say how Stoker opens images, so they exclude a `loader`."
+            )
         if labels is None and (target_transform is not None or transforms is not None):
             raise ValueError("`target_transform` and `transforms` need `labels` to act on.")
         self.paths = paths
@@ -53,6 +58,7 @@ class FileDataset(LoadingDataset):
         self.loader = loader
         self.mode = mode
         self.exif = exif
+        self.draft = draft_size(draft)
 
     @property
     def paths(self) -> Sequence[str]:
@@ -73,7 +79,7 @@ class FileDataset(LoadingDataset):
     def _image(self, index: int) -> Any:
         path = self._paths[index]
         if self.loader is None and is_image(path):
-            return Encoded(path, self.mode, self.exif)
+            return Encoded(path, self.mode, self.exif, draft=draft_size(self.draft))
         return self._load(read if self.loader is None else self.loader, path)
 
     def _target(self, index: int) -> Any:

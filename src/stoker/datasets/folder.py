@@ -12,7 +12,7 @@ from stoker.datasets.packed import Samples
 from stoker.datasets.scan import StrPath, list_folder, scan
 from stoker.fastpaths.layouts import Step
 from stoker.fastpaths.torchvision_datasets import is_torchvision_loader
-from stoker.io.images import Encoded
+from stoker.io.images import Draft, Encoded, draft_size
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
@@ -33,10 +33,12 @@ class DatasetFolder(LoadingDataset):
     """The files under `root/<class>/`, each opened by `loader` and labelled by its class.
 
     `classes` fixes the labels, so that a folder which lacks some classes agrees with one that has all.
-    `exif` turns photos upright. `cache` is a budget, such as "4GB", for keeping loaded files in memory.
+    `exif` turns photos upright. `draft` lets large JPEGs be decoded at a smaller size, no less than this.
+    `cache` is a budget, such as "4GB", for keeping loaded files in memory.
     """
 
     exif = False
+    draft: Draft | None = None
 
     def __init__(
         self,
@@ -51,16 +53,20 @@ class DatasetFolder(LoadingDataset):
         transforms: Step | None = None,
         classes: Classes | None = None,
         exif: bool = False,
+        draft: Draft | None = None,
         cache: Budget | None = None,
     ) -> None:
         super().__init__(transform, target_transform, transforms=transforms, cache=cache)
         if exif and not _opens_as_rgb(loader):
             raise ValueError("exif=True needs the default loader. In yours, use PIL.ImageOps.exif_transpose.")
+        if draft is not None and not _opens_as_rgb(loader):
+            raise ValueError("draft= needs the default loader. In yours, call the image's own draft method.")
         expanded = os.path.expanduser(root)
         self.root = root if expanded == os.fspath(root) else expanded
         self.loader = loader
         self.extensions = extensions
         self.exif = exif
+        self.draft = draft_size(draft)
         self.classes, self.class_to_idx = self.find_classes(self.root)
         if classes is not None:
             self._fix_classes(classes)
@@ -117,7 +123,7 @@ class DatasetFolder(LoadingDataset):
     def _image(self, index: int) -> Any:
         path = self.samples[index][0]
         if _opens_as_rgb(self.loader):
-            return Encoded(os.fspath(path), "RGB", self.exif)
+            return Encoded(os.fspath(path), "RGB", self.exif, draft=draft_size(self.draft))
         return self._load(self.loader, path)
 
     def _target(self, index: int) -> Any:
@@ -147,6 +153,7 @@ class ImageFolder(DatasetFolder):
         transforms: Step | None = None,
         classes: Classes | None = None,
         exif: bool = False,
+        draft: Draft | None = None,
         cache: Budget | None = None,
     ) -> None:
         super().__init__(
@@ -160,6 +167,7 @@ class ImageFolder(DatasetFolder):
             transforms=transforms,
             classes=classes,
             exif=exif,
+            draft=draft,
             cache=cache,
         )
         self.imgs = self.samples

@@ -5,18 +5,21 @@ image is like any other. So no call can see a difference, and only the calls wor
 """
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
 
 from stoker.base.context import current, plain_path
 from stoker.core.program import MAX_SIDE, Program
-from stoker.core.sources import CHANNELS, Pixels, memory_of, to_pillow
+from stoker.core.sources import CHANNELS, Pixels, load_once, memory_of, to_pillow
 from stoker.deferred.endings import note_ending
 from stoker.deferred.pixels import DeferredPixels
 
 #: The attribute in which Pillow keeps an image's pixels, and the one that a deferred image has instead.
 MEMORY, _DEFERRED = "_im", "_deferred_pixels"
+#: For a mode that the core does not hold: the attribute with a function that gives the same image, loaded.
+_POSTPONED = "_postponed_pixels"
 _MODES = {channels: mode for mode, channels in CHANNELS.items()}
 # On fewer pixels than this, Pillow is done before the core has started.
 _WORTH_THE_CORE = 64 * 64
@@ -28,7 +31,7 @@ class RenderOnTouch:
             return self
         if (pixels := deferred_pixels(image)) is not None:
             note_ending(pixels, stays_image=True)
-            load(image)
+        load(image)
         if MEMORY not in vars(image):
             raise AttributeError(MEMORY)
         return vars(image)[MEMORY]
@@ -40,6 +43,11 @@ def deferred_pixels(image: Any) -> DeferredPixels | None:
     return attributes[_DEFERRED] if _DEFERRED in attributes and MEMORY not in attributes else None  # type: ignore[call-overload]
 
 
+def postponed(image: Image.Image) -> Callable[[], Image.Image] | None:
+    attributes = vars(image)
+    return None if MEMORY in attributes else attributes.get(_POSTPONED)
+
+
 def defer(image: Image.Image, pixels: DeferredPixels) -> Image.Image:
     """Make these the image's pixels, to be rendered by the end of the running task if it lives that long."""
     current.context.deferral.images.append(weakref.ref(image))
@@ -49,13 +57,32 @@ def defer(image: Image.Image, pixels: DeferredPixels) -> Image.Image:
     return image
 
 
+def postpone(image: Image.Image, make: Callable[[], Image.Image]) -> Image.Image:
+    """`defer` for a mode that the core does not hold. `make` gives an image with the pixels."""
+    current.context.deferral.images.append(weakref.ref(image))
+    attributes = vars(image)
+    attributes[_POSTPONED] = make
+    attributes.pop(MEMORY, None)
+    attributes.pop(_DEFERRED, None)
+    return image
+
+
 def load(image: Image.Image) -> None:
     """Turn a deferred image into an ordinary one."""
     if (pixels := deferred_pixels(image)) is not None:
         array = pixels.array()
         with plain_path():
             vars(image).setdefault(MEMORY, to_pillow(array).im)
+    elif (make := postponed(image)) is not None:
+        with plain_path():
+            vars(image).setdefault(MEMORY, make().im)
     vars(image).pop(_DEFERRED, None)
+    vars(image).pop(_POSTPONED, None)
+
+
+def copy_of_info(image: Image.Image) -> dict[Any, Any]:
+    copy_info = getattr(image, "_copy_info", image.info.copy)  # Recent versions copy the lists in it too.
+    return copy_info()
 
 
 def new_image(pixels: DeferredPixels, info: dict[Any, Any]) -> Image.Image:
@@ -93,6 +120,6 @@ def is_plain_image(image: Any) -> bool:
 
 def program_of(image: Image.Image) -> Program:
     """What gives the pixels of an RGB or grey image, as they are now. Render it at once."""
-    image.load()
+    load_once(image)
     pixels = deferred_pixels(image)
     return Program.of(memory_of(image)) if pixels is None else pixels.program()

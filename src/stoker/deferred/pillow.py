@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFile, ImageFilter, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from stoker.core import program as op
 from stoker.core.program import Instruction
 from stoker.core.render import render_pixels
-from stoker.core.sources import CHANNELS
+from stoker.core.sources import CHANNELS, load_once
 from stoker.core.stand_in import Function, Trial, noise
 from stoker.core.tensors import is_number
 from stoker.deferred import opening
 from stoker.deferred.endings import note_ending
 from stoker.deferred.images import (
+    copy_of_info,
     deferred_pixels,
     image_over,
     is_plain_image,
@@ -23,6 +24,7 @@ from stoker.deferred.images import (
     new_image,
     program_of,
 )
+from stoker.deferred.masks import also_on_masks, as_grey, mask_of, on_masks
 from stoker.deferred.patches import Hook, Patch
 from stoker.deferred.pixels import ByPillow, DeferredPixels
 
@@ -48,14 +50,11 @@ _ENHANCERS: dict[int, Any] = {
     op.SHARPNESS: ImageEnhance.Sharpness,
 }
 
-_HOOKS: list[tuple[Any, str, Hook]] = [
-    (Image.Image, "load", Hook(opening.load_image, lambda load: ())),
-    (ImageFile.ImageFile, "load", Hook(opening.load_file, opening.trial)),
-]
+_HOOKS: list[tuple[Any, str, Hook]] = []
 
 
 def patches() -> list[Patch]:
-    return [hook.patch(owner, name) for owner, name, hook in _HOOKS]
+    return [*opening.patches(), *(hook.patch(owner, name) for owner, name, hook in _HOOKS)]
 
 
 def _stands_in(owner: Any, name: str, trial: Trial) -> Callable[[Function], Function]:
@@ -77,8 +76,8 @@ def on_images(*arguments: tuple[Any, ...], channels: tuple[int, ...] = (3, 1)) -
 
 def pixels_of(image: Any) -> DeferredPixels | None:
     """The pixels of an image that is deferred, or that loading makes so."""
-    if isinstance(image, ImageFile.ImageFile) and image.tile and image.format == "JPEG":
-        image.load()
+    if opening.is_untouched(image) and image.mode in CHANNELS:
+        load_once(image)
     return deferred_pixels(image)
 
 
@@ -106,12 +105,7 @@ def derive(
         program.instructions.append(instruction)
         program.height, program.width, program.channels = shape
         pixels = DeferredPixels(render_pixels(program), shape)
-    return new_image(pixels, _info_of(image) if info is None else info)
-
-
-def _info_of(image: Image.Image) -> dict[Any, Any]:
-    copy_info = getattr(image, "_copy_info", image.info.copy)  # Recent versions copy the lists in it too.
-    return copy_info()
+    return new_image(pixels, copy_of_info(image) if info is None else info)
 
 
 def _as_size(size: Any) -> tuple[int, int] | None:
@@ -132,9 +126,10 @@ def _as_colour(colour: Any, image: Image.Image) -> tuple[int, ...] | None:
 
 
 @_stands_in(Image.Image, "copy", on_images(()))
+@also_on_masks
 def _copy(self: Image.Image) -> Any:
     pixels = pixels_of(self)
-    return NotImplemented if pixels is None else new_image(pixels, _info_of(self))
+    return NotImplemented if pixels is None else new_image(pixels, copy_of_info(self))
 
 
 @_stands_in(Image.Image, "convert", on_images(("RGB",), ("L",)))
@@ -143,10 +138,24 @@ def _convert(self: Image.Image, mode: Any = None, *rest: Any, **options: Any) ->
         return NotImplemented
     if mode == self.mode:
         return _copy(self)
+    if self.mode == "P":
+        return _in_colour(self, mode)
+    if self.mode not in CHANNELS:
+        return opening.without_alpha(self, mode)
     return derive(self, (op.GREY, CHANNELS[mode]), lambda image: image.convert(mode), channels=CHANNELS[mode])
 
 
+def _in_colour(image: Image.Image, mode: str) -> Any:
+    if opening.is_untouched(image):
+        load_once(image)
+    if (mask := mask_of(image)) is None:
+        return NotImplemented
+    colours, tripled = mask.colours(), _convert(as_grey(image, mask), "RGB")
+    return _convert(derive(tripled, (op.LOOK_UP, colours), lambda image: image.point(list(colours))), mode)
+
+
 @_stands_in(Image.Image, "crop", on_images(((3, 4, 40, 30),), ((-5.5, 20.4, 90, 70.5),)))
+@also_on_masks
 def _crop(self: Image.Image, box: Any = None) -> Any:
     if box is None:
         return _copy(self)
@@ -178,11 +187,19 @@ def _expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Any:
     return derive(image, instruction, lambda image: ImageOps.expand(image, border, fill), size=size, info={})
 
 
+def _resize_indices(grey: Image.Image, size: Any, resample: Any = None, *rest: Any, **options: Any) -> Any:
+    """Pillow never blends indices, whatever the filter."""
+    if resample is not None and resample not in _FILTERS:
+        return NotImplemented
+    return _resize(grey, size, Image.Resampling.NEAREST, *rest, **options)
+
+
 @_stands_in(
     Image.Image,
     "resize",
     on_images(*[(size, filter) for size in ((31, 90), (70, 20)) for filter in _FILTERS]),
 )
+@on_masks(_resize_indices)
 def _resize(
     self: Image.Image, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
 ) -> Any:
@@ -199,6 +216,7 @@ def _resize(
 
 
 @_stands_in(Image.Image, "transpose", on_images(*[(method,) for method in _TURNS]))
+@also_on_masks
 def _transpose(self: Image.Image, method: Any) -> Any:
     if not isinstance(method, int) or method not in _TURNS or pixels_of(self) is None:
         return NotImplemented
@@ -286,6 +304,7 @@ def _equalize(image: Image.Image, mask: Any = None) -> Any:
 
 
 @_stands_in(Image.Image, "tobytes", on_images(()))
+@also_on_masks
 def _tobytes(self: Image.Image, *rest: Any, **options: Any) -> Any:
     """NumPy's way to the pixels, and so `pil_to_tensor`'s."""
     if rest or options or (pixels := pixels_of(self)) is None:
@@ -310,7 +329,7 @@ def _prepare(operation: int, enhancer: Any, image: Image.Image) -> Any:
     enhancer.image = image
     if operation == op.SATURATION:
         enhancer.intermediate_mode = "L"
-    info = _info_of(image) if operation in (op.SATURATION, op.SHARPNESS) else {}
+    info = copy_of_info(image) if operation in (op.SATURATION, op.SHARPNESS) else {}
     enhancer.degenerate = _enhanced(image, operation, 0, info)
     return None
 
@@ -333,4 +352,4 @@ def _blend(im1: Image.Image, im2: Image.Image, alpha: Any) -> Any:
         return NotImplemented
     if base.instruction[0] not in _ENHANCERS or base.instruction[1] != 0:
         return NotImplemented
-    return _enhanced(im2, base.instruction[0], alpha, _info_of(im1))
+    return _enhanced(im2, base.instruction[0], alpha, copy_of_info(im1))

@@ -9,7 +9,7 @@ from PIL import Image
 from stoker.base.context import current, plain_path
 from stoker.core.program import Instruction, Program
 from stoker.core.render import render_pixels
-from stoker.core.sources import Jpeg, Pixels, to_pillow
+from stoker.core.sources import File, Pixels, to_pillow
 
 #: Pillow's own way to what an instruction gives, for when the core fails.
 ByPillow = Callable[[Image.Image], Image.Image]
@@ -38,7 +38,7 @@ class DeferredPixels:
     __slots__ = ("_by_pillow", "_depth", "_reuse", "_source", "_uses", "instruction", "parent", "shape")
 
     def __init__(
-        self, source: Jpeg | Pixels | None, shape: tuple[int, ...], reuse: Reuse | None = None
+        self, source: File | Pixels | None, shape: tuple[int, ...], reuse: Reuse | None = None
     ) -> None:
         #: Height, width and channels.
         self.shape = shape
@@ -92,7 +92,7 @@ class DeferredPixels:
 
     def _replay(self) -> Image.Image:
         if self._source is not None:
-            return self._source.by_pillow() if isinstance(self._source, Jpeg) else to_pillow(self._source)
+            return self._source.by_pillow() if isinstance(self._source, File) else to_pillow(self._source)
         assert self.parent is not None
         return self._by_pillow(self.parent._replay())
 

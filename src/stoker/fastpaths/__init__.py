@@ -1,5 +1,6 @@
 """Faster ways to the samples of datasets whose behaviour is known exactly, and deferral for all others."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch.utils.data
 
 from stoker.base.fusion import Fusion
+from stoker.core.marks import MARKS, SharedMarks
 from stoker.deferred.scope import Deferral
 from stoker.fastpaths.layouts import fusion_of
 from stoker.fastpaths.nesting import register_containers
@@ -20,12 +22,16 @@ register_containers("torch.utils.data.dataset")
 register_torchvision()
 
 
-def find_fusion(dataset: Any) -> Fusion:
+def _find_fusion(marks: SharedMarks, dataset: Any) -> Fusion:
     """How a dataset, as it is set up right now, is read fastest."""
     deferral = Deferral()
     fusion = replace(_fusion_of(dataset), scope=lambda: deferral)
     # Deferral asks nothing of the dataset, so only a way around its `__getitem__` can go out of date.
     return fusion if fusion.batch or fusion.sample else replace(fusion, is_current=lambda: True)
+
+
+# A worker that is spawned gets this function in a pickle, which brings it the marks of its parent.
+find_fusion = functools.partial(_find_fusion, MARKS)
 
 
 def _fusion_of(dataset: Any) -> Fusion:

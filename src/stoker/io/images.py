@@ -18,6 +18,9 @@ from stoker.deferred.images import image_over
 from stoker.io import depth, tiff
 from stoker.io.exif import upright
 
+#: A width and a height, or one number for both.
+Draft = int | tuple[int, int]
+
 _SKIP_HINT = 'Repair or remove the file, or give the loader on_error="skip".'
 
 
@@ -33,6 +36,8 @@ class Encoded(NamedTuple):
     name: str | None = None
     #: Whether 16-bit grey is cut off at 255, as torchvision's datasets have it, and not scaled to 8 bits.
     clip: bool = False
+    #: The width and height that a JPEG may be reduced to while it is decoded, as by Pillow's `draft`.
+    draft: tuple[int, int] | None = None
 
     @property
     def label(self) -> str:
@@ -45,7 +50,9 @@ class Encoded(NamedTuple):
 
     def request(self) -> sources.Request:
         """How to ask the core for this image, if its mode is RGB or L."""
-        return sources.Request(self.source, sources.CHANNELS[self.mode or ""], self.exif, self.decode)
+        return sources.Request(
+            self.source, sources.CHANNELS[self.mode or ""], self.exif, self.decode, self.draft
+        )
 
     def metadata(self) -> dict[Any, Any]:
         """The part of a PIL image's `info` that says how its pixels are to be shown."""
@@ -68,6 +75,8 @@ class Encoded(NamedTuple):
                 opened, context = _identify(file), current.context
                 if context.fuse and context.deferral is None:  # Otherwise loading counts it.
                     context.timer.used().pillow_images[str(opened.format)] += 1
+                if self.draft:
+                    opened.draft(None, self.draft)
                 keeps_depth = self.mode is None or self.mode.startswith(("I", "F"))
                 image, loss = (opened, None) if keeps_depth else depth.to_8_bits(opened, file, self.clip)
                 if self.exif:
@@ -111,10 +120,27 @@ class Rows(sources.Rows):
         return Decoded(self.array[self.indices[place]])
 
 
+def draft_size(draft: Draft | None) -> tuple[int, int] | None:
+    """Check the argument `draft=` of a dataset."""
+    if draft is None:
+        return None
+    sides = tuple(draft) if isinstance(draft, tuple | list) else (draft, draft)
+    if len(sides) != 2 or not all(_is_side(side) for side in sides):
+        raise ValueError(
+            "draft= takes the least size in pixels that a photo must keep, as a whole number such as 512 or "
+            f"as (width, height), not {draft!r}."
+        )
+    return int(sides[0]), int(sides[1])
+
+
+def _is_side(side: Any) -> bool:
+    return isinstance(side, int | np.integer) and not isinstance(side, bool) and 0 < int(side) < 2**31
+
+
 def decode_pixels(image: Encoded) -> Pixels:
     """`np.array(image.decode())`, by the core where it can."""
-    if image.mode in sources.CHANNELS and (jpeg := sources.open_jpegs([image.request()])[0]):
-        pixels = render_pixels(Program.of(jpeg))
+    if image.mode in sources.CHANNELS and (file := sources.open_files([image.request()])[0]):
+        pixels = render_pixels(Program.of(file))
         return pixels if image.mode == "RGB" else pixels[..., 0]
     with current.context.timer.stage("decode"):
         return np.array(image.decode())

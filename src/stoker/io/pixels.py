@@ -10,7 +10,7 @@ from PIL import Image, ImageFile, ImageSequence
 from stoker.base.context import current
 from stoker.core.program import Program
 from stoker.core.render import render_pixels
-from stoker.core.sources import Request, open_jpegs
+from stoker.core.sources import Request, open_files
 from stoker.io import tiff
 from stoker.io.depth import stored_layout
 from stoker.io.exif import upright
@@ -40,10 +40,8 @@ def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], s
     encoded = Encoded(source, mode=None)
     if (deferral := current.context.deferral) is not None:
         deferral.start()  # torchvision's steps on the tensor have stand-ins too.
-    (jpeg,) = open_jpegs([Request(source, 0, options.exif, encoded.decode)])
-    if jpeg and (jpeg.shape[2] == 1 or not options.luminance):  # Only Pillow has a colour file's luminance.
-        pixels = render_pixels(Program.of(jpeg))
-        return [pixels if pixels.shape[2] == 3 else pixels[..., 0]], "JPEG"
+    if (decoded := _decode_natively(source, options)) is not None:
+        return decoded
     with open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file:
         if tiff.is_tiff(file):
             return _decode_tiff(file, encoded.label, options.exif), "TIFF"
@@ -60,6 +58,24 @@ def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], s
     except Exception as error:  # Pillow's format plugins report damage with many types.
         encoded.decode()  # Raises the usual error, unless the fault lies past the first frame.
         raise OSError(f"Cannot decode {encoded.label}: {str(error).rstrip('.')}.") from error
+
+
+def _decode_natively(source: str | bytes, options: Options) -> tuple[list[Array], str] | None:
+    def request(channels: int) -> Request:
+        return Request(
+            source, channels, options.exif, Encoded(source, "RGB" if channels else None, options.exif).decode
+        )
+
+    (file,) = open_files([request(0)])
+    if file is None or (options.luminance and file.native.format == "JPEG" and file.shape[2] == 3):
+        return None
+    wants_colours = file.native.has_palette and not options.indices
+    if file.native.has_transparency and (wants_colours or options.transparency):
+        return None
+    if wants_colours and (file := open_files([request(3)])[0]) is None:
+        return None
+    pixels = render_pixels(Program.of(file))
+    return [pixels if pixels.shape[2] == 3 else pixels[..., 0]], file.native.format
 
 
 def _decode_tiff(file: BinaryIO, name: str, exif: bool) -> list[Array]:

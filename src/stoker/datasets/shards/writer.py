@@ -121,7 +121,7 @@ def _numbered(dataset: Any, shuffle: bool, seed: int) -> tuple[Iterator[tuple[in
             return dataset[index]
         image = layout.image(index)
         # A copy of the file would lose a rotation or a change of mode that the dataset applies.
-        is_as_read = isinstance(image, Encoded) and image.mode == "RGB" and not image.exif
+        is_as_read = isinstance(image, Encoded) and image.mode == "RGB" and not (image.exif or image.draft)
         if isinstance(image, Encoded | Decoded) and not is_as_read:
             image = image.decode()
         target = layout.target(index)

@@ -9,7 +9,7 @@ from PIL import Image
 from stoker.base.context import current
 from stoker.core import sources
 from stoker.core.program import Program
-from stoker.core.sources import CHANNELS, holds_image, open_jpegs
+from stoker.core.sources import CHANNELS, holds_image, open_files
 from stoker.deferred.images import program_of
 from stoker.io.images import Decoded, Encoded
 
@@ -27,16 +27,16 @@ def in_groups(images: Sequence[Any]) -> Iterator[tuple[list[Program], list[float
     """Open the images a group at a time. Gives a program for each, and the seconds that each has taken."""
     done = 0
     while done < len(images):
-        jpegs = iter(open_jpegs([image.request() for image in images[done:] if isinstance(image, Encoded)]))
+        files = iter(open_files([image.request() for image in images[done:] if isinstance(image, Encoded)]))
         programs: list[Program] = []
         seconds: list[float] = []
         held = 0
         for image in images[done:]:
-            jpeg = next(jpegs, ...) if isinstance(image, Encoded) else None
-            if jpeg is ...:
+            file = next(files, ...) if isinstance(image, Encoded) else None
+            if file is ...:
                 break
-            if jpeg is not None:
-                program, taken = Program.of(jpeg), jpeg.native.read_seconds
+            if file is not None:
+                program, taken = Program.of(file), file.native.read_seconds
             elif isinstance(image, Decoded):
                 program, taken = Program.of(image.pixels), 0.0
             else:
