@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks import arrays, bookkeeping, data, gpu, importing, photos, report, scale
+from benchmarks import arrays, bookkeeping, data, formats, gpu, importing, photos, report, scale
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
 from benchmarks.user_code.timing import USER_CODE
@@ -15,7 +15,8 @@ from benchmarks.user_code.timing import USER_CODE
 CORE: dict[str, Benchmark] = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(photos.train, photos.evaluate, photos.objects_v2, photos.pillow, photos.jitter, photos.trivial),
+        *(photos.train, photos.evaluate, photos.objects_v2, photos.jitter, photos.trivial),
+        *(formats.phone, formats.png, formats.progressive, formats.webp),
         *(photos.shards, arrays.tensors, arrays.rows, arrays.mnist, arrays.cifar, arrays.large, arrays.small),
         *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats),
         *(importing.imports, gpu.resnet),

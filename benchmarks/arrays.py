@@ -69,7 +69,7 @@ def tensors(job: Job) -> Iterator[Row]:
     columns = torch.from_numpy(noise(len(work.labels), 32)), torch.from_numpy(work.labels)
     theirs = torch_data.TensorDataset(*columns)
     ours = {"TensorDataset": stoker.TensorDataset(*columns), "TensorDataset, torch's class": theirs}
-    yield from _compare(job, ours, theirs, work, (0,), 20)
+    yield from _compare(job, ours, theirs, work, (0,), 30)
 
 
 def rows(job: Job) -> Iterator[Row]:

@@ -52,13 +52,20 @@ def shipped_photos() -> Path:
 
 
 def photo_folder(scratch: Path, photos: list[Path], count: int) -> tuple[Path, np.ndarray]:
-    """An image folder of `count` links that repeat the photos, and its labels in file order."""
+    """An image folder of `count` files that repeat the photos, and its labels in file order.
+
+    A repeat is a copy with its number at the end, where no decoder looks. Stoker would otherwise know it by
+    its content, and use the marks of the first.
+    """
     root, labels = scratch / f"photos-{count}", np.arange(count) * CLASSES // count
     if not root.exists():
         for index, (label, photo) in enumerate(zip(labels, itertools.cycle(photos))):
-            link = root / f"{label:02}" / f"{index:05}-{photo.name}"
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(photo)
+            file = root / f"{label:02}" / f"{index:05}-{photo.name}"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if index < len(photos):
+                file.symlink_to(photo)
+            else:
+                file.write_bytes(photo.read_bytes() + str(index).encode())
     return root, labels
 
 

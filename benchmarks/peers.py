@@ -186,7 +186,7 @@ def ffcv_loader(root: Path, work: Work, threads: int) -> Epochs:
     return Epochs(lambda: (_as_tensors(images, labels[:, 0]) for images, labels in loader))
 
 
-def _peer(name: str, modules: str, build: Any, target: float | None, *settings: dict[str, int]) -> Benchmark:
+def _peer(name: str, modules: str, build: Any, target: float, *settings: dict[str, int]) -> Benchmark:
     def benchmark(job: Job) -> Iterator[Row]:
         for module in modules.split():
             if not (find_spec(module.partition(".")[0]) and find_spec(module)):
@@ -206,9 +206,9 @@ def _peer(name: str, modules: str, build: Any, target: float | None, *settings: 
 
 _THREADS = {"threads": 2}, {"threads": 4}
 PEERS = {
-    "dali": _peer("DALI", "nvidia.dali", dali_loader, 1.4, *_THREADS),
-    "grain": _peer("Grain", "grain cv2", grain_loader, 1.4, *_THREADS, {"threads": 1, "processes": 2}),
-    "mlx": _peer("mlx-data", "mlx.data", mlx_loader, 1.4, *_THREADS),
-    "spdl": _peer("SPDL", "spdl cv2", spdl_loader, None, *_THREADS),
-    "ffcv": _peer("FFCV", "ffcv", ffcv_loader, 1.4, {"threads": 2}),
+    "dali": _peer("DALI", "nvidia.dali", dali_loader, 2.5, *_THREADS),
+    "grain": _peer("Grain", "grain cv2", grain_loader, 2.5, *_THREADS, {"threads": 1, "processes": 2}),
+    "mlx": _peer("mlx-data", "mlx.data", mlx_loader, 2.5, *_THREADS),
+    "spdl": _peer("SPDL", "spdl cv2", spdl_loader, 2.5, *_THREADS),
+    "ffcv": _peer("FFCV", "ffcv", ffcv_loader, 2.5, {"threads": 2}),
 }

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import torch.utils.data as torch_data
 import torchvision
-from PIL import Image
 from torchvision.transforms import v2
 
 import stoker
@@ -16,6 +15,8 @@ from benchmarks import data
 from benchmarks.epochs import Work, race, shuffled
 from benchmarks.job import Job, NotRun, Row
 from stoker import datasets, transforms
+from stoker.core.marks import MARKS
+from stoker.storage.shared import SharedMemory
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SIDE = 224
@@ -64,7 +65,7 @@ def _against_torch(job: Job, workload: str, recipe: Recipe, target: float, count
 
 
 def train(job: Job) -> Iterator[Row]:
-    """The training pipeline; also from torchvision's objects, from the cache and under torch's loader."""
+    """The training pipeline; also in a first epoch, from torchvision's objects, from the cache and so on."""
     root, work = lay_out(job)
 
     def loader(library: Any, sets: Any, T: Any, **options: Any) -> Callable[[], Any]:
@@ -72,11 +73,19 @@ def train(job: Job) -> Iterator[Row]:
             library, sets.ImageFolder(root, training(T), **options), work.shape[0], WORKERS
         )
 
+    def first_epochs() -> Any:
+        """Marks of its own, which are wiped before each epoch."""
+        MARKS.use(memory := SharedMemory(MARKS.budget or 1 << 20))
+        fresh = loader(stoker, datasets, transforms)()
+        fresh.lead_in = lambda: memory.array[: MARKS.used_bytes].fill(0)
+        return fresh
+
     theirs = torchvision.datasets, torchvision.transforms
     variants = {
-        "Photos, training": (loader(stoker, datasets, transforms), 3),
+        "Photos, training": (loader(stoker, datasets, transforms), 5.8),
+        "Photos, training, first epoch": (first_epochs, 4.6),
         "Photos, torchvision's classic objects": (loader(stoker, *theirs), 3),
-        "Photos, cached": (loader(stoker, datasets, transforms, cache="4GB"), 12),
+        "Photos, cached": (loader(stoker, datasets, transforms, cache="4GB"), 20),
         "Photos, our objects under torch's loader": (loader(torch_data, datasets, transforms), None),
     }
     loaders = {name: build for name, (build, _) in variants.items()}
@@ -117,28 +126,6 @@ def objects_v2(job: Job) -> Iterator[Row]:
         "torch": lambda: shuffled(torch_data, dataset, work.shape[0], WORKERS),
     }
     yield Row("Photos, torchvision's v2 objects", *race(loaders, work, job.rounds).values(), 3)
-
-
-class OpenedWithPillow(torch_data.Dataset):
-    def __init__(self, root: Path, work: Work, transform: Any) -> None:
-        self.paths, self.labels, self.transform = data.photo_files(root), work.labels.tolist(), transform
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        return self.transform(Image.open(self.paths[index]).convert("RGB")), self.labels[index]
-
-
-def pillow(job: Job) -> Iterator[Row]:
-    """A user's Dataset that opens each photo with Pillow, then calls a Compose."""
-    root, work = lay_out(job)
-
-    def loader(library: Any, T: Any) -> Callable[[], Any]:
-        return lambda: shuffled(library, OpenedWithPillow(root, work, training(T)), work.shape[0], WORKERS)
-
-    loaders = {"Stoker": loader(stoker, transforms), "torch": loader(torch_data, torchvision.transforms)}
-    yield Row("Photos, own Dataset with Image.open", *race(loaders, work, job.rounds).values(), 1.6)
 
 
 def shards(job: Job) -> Iterator[Row]:
