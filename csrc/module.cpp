@@ -281,8 +281,13 @@ std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.wi
 }  // namespace
 }  // namespace stoker
 
+namespace stoker {
+void bind_table(nb::module_& m);
+}
+
 NB_MODULE(_native, m) {
     using namespace stoker;
+    bind_table(m);
     m.attr("MAX_BLUR_RADIUS") = kMaxBlurRadius;
     m.attr("INSTRUCTION_SIZE") = kInstructionSize;
 

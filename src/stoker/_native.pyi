@@ -104,6 +104,21 @@ def normalize(
 ) -> None:
     """Both arrays are (images, channels, pixels) or, if interleaved, (images, 1, pixels * channels)."""
 
+def count_lines(text: npt.NDArray[np.uint8]) -> int: ...
+def parse_table(
+    text: npt.NDArray[np.uint8],
+    delimiter: str,
+    decimal_mark: str,
+    quoting: bool,
+    is_numeric: Sequence[bool],
+    blanks: Sequence[str],
+    out: npt.NDArray[np.float64],
+) -> tuple[int, list[tuple[bytes, bytes]], list[int]] | None:
+    """Write each numeric column of a plain CSV text into a row of `out`. None for any other text.
+
+    Returns the number of rows, the int64 offsets and the letters of each text column, and the empty lines.
+    """
+
 def available_kernels() -> list[str]:
     """The sets of kernels that this processor runs, fastest first."""
 

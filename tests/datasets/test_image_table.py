@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch.utils.data import default_collate
 
-from stoker import transforms
+from stoker import DataLoader, transforms
 from stoker.datasets import ImageTable
 from stoker.fastpaths import find_fusion, path_of
 
@@ -101,3 +101,61 @@ def test_whole_batches_are_fused(tmp_path, target):
     dataset = table(tmp_path, text, target=target, transform=transforms.ToTensor(), cache="1MB")
     batch = find_fusion(dataset).batch(np.array([1, 0]))
     torch.testing.assert_close(batch, default_collate([dataset[1], dataset[0]]), rtol=0, atol=0)
+
+
+NUMBERED = [f"train/{n}.png" for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "index,file,pet\n0,2.png,a\n1,0.png,b\n2,1.png,c\n",
+        "row,file,pet\n0,2.png,a\n1,0.png,b\n2,1.png,c\n",
+        "index,id,pet\n0,2,a\n1,0,b\n2,1,c\n",
+        "Unnamed: 0,id,pet\n0,2,a\n1,0,b\n2,1,c\n",
+        "id,url,pet\n2,web/x.jpg,a\n0,web/y.jpg,b\n1,web/z.jpg,c\n",
+        ",pet\n2.png,a\n0.png,b\n1.png,c\n",
+    ],
+)
+def test_row_numbers_are_not_taken_for_the_images(tmp_path, text):
+    dataset = table(tmp_path, text, NUMBERED, target="pet")
+    assert [os.path.basename(path) for path in dataset.images] == ["2.png", "0.png", "1.png"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("row,id,pet\n0,2,a\n1,0,b\n2,1,c\n", r"\['row', 'id'\] all name files.*image="),
+        ("row,id,pet\n0,2,a\n1,0,b\n2,9,c\n", "image="),
+        ("left,right,pet\n0.png,1.png,a\n", "image="),
+        ("row,file,pet\n0,2.jpeg,a\n1,0.jpeg,b\n", r"'2\.jpeg' names no image"),
+    ],
+)
+def test_the_column_of_images_is_never_a_guess(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        table(tmp_path, text, NUMBERED, target="pet")
+
+
+def test_blank_targets_and_lists_of_labels(tmp_path):
+    text = "Unnamed: 0,id,a,b\n0,007,1.0,\n1,b.2,,-1.0\n"
+    assert table(tmp_path, text, missing=0).targets.tolist() == [[1, 0], [0, -1]]
+    kept = table(tmp_path, text + "2,lost,,1\n", target="a", missing="drop")
+    assert (list(kept.images), kept.targets.tolist()) == ([str(tmp_path / "train/007.jpg")], [1])
+    assert table(
+        tmp_path, "007 0|1\nb.2 1\n", header=None, delimiter=" ", kind="labels"
+    ).targets.tolist() == [[1, 1], [0, 1]]
+
+
+def test_a_frame_may_name_dicom_and_npy_files(tmp_path):
+    pydicom, pandas = pytest.importorskip("pydicom"), pytest.importorskip("pandas")
+    record = pydicom.Dataset()
+    record.SOPClassUID, record.SOPInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
+    record.set_pixel_data(np.full((2, 2), 900, np.uint16), "MONOCHROME2", 16)
+    for name in ("1.2.840.dcm", "IM0001"):
+        record.save_as(tmp_path / name, enforce_file_format=True)
+    np.save(tmp_path / "b.npy", np.full((2, 2), 0.5, np.float32))
+    frame = pandas.DataFrame({"scan": ["1.2.840", "IM0001", "b"], "ill": [1, 0, 1]})
+    for source in (frame, frame.set_index("scan")):
+        images, labels = next(iter(DataLoader(ImageTable(source, tmp_path, cache="1MB"), 3)))
+        assert (images[:, 0, 0].tolist(), labels.tolist()) == ([900, 900, 0.5], [1, 0, 1])
+    assert ImageTable(frame, tmp_path, loader=os.path.basename)[2][0] == "b.npy"

@@ -18,6 +18,7 @@ parquet = pytest.importorskip("pyarrow.parquet")
 
 CLEAN = "leaf_length,width,species\n5.1,3,oak\n4.9,1.25,ash\n-0.5,2,oak\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+R_TABLE = '"leaf_length" "width" "species"\n"1" 5.1 3 "oak"\n"2" 4.9 1.25 "ash"\n"3" -0.5 2 "oak"\n'
 FORMS = {
     "clean": CLEAN,
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -34,6 +35,20 @@ FORMS = {
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "names in words": CLEAN.replace("leaf_length", "Leaf Length").replace("species", "SPECIES "),
     "row labels": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.split())),
+    "row labels, saved twice": "".join(
+        f"{n - 1 if n else ''},{n or 'Unnamed: 0'},{line}\n" for n, line in enumerate(CLEAN.split())
+    ),
+    "two levels of row labels": "".join(
+        f"{'a,1' if n else ','},{line}\n" for n, line in enumerate(CLEAN.split())
+    ),
+    "R's write.table": R_TABLE,
+    "R's write.table with tabs and no quotes": R_TABLE.replace(" ", "\t").replace('"', ""),
+    "R's write.table with commas": R_TABLE.replace(" ", ","),
+    "R's write.table with decimal commas": R_TABLE.replace(".", ","),
+    "lined up with spaces": "leaf_length width species\n  5.1  3    oak \n  4.9  1.25 ash\n -0.5  2    oak\n",
+    "lined up with tabs": CLEAN.replace(",", "\t").replace("3", "3\t"),
+    "numpy.savetxt": "# " + CLEAN.replace(",", " "),
+    "carriage returns": CLEAN.replace("\n", "\r"),
     "exponents and minus signs": CLEAN.replace("5.1", "5.10E+00").replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -98,6 +113,7 @@ def test_parquet_gives_the_same_tensors(load):
         load(save()[:-20])
 
 
+@pytest.mark.filterwarnings("ignore:.*is rounded in float32")
 @settings(max_examples=40)
 @given(
     arrays(np.float32, (4, 3), elements=st.floats(allow_nan=False, allow_infinity=False, width=32)),

@@ -1,85 +1,107 @@
 """A folder of images, labelled by a table."""
 
 import os
-import re
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from PIL import Image
 
 from stoker.base.fusion import Indices
-from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
+from stoker.datasets.loading import Loader, LoadingDataset
+from stoker.datasets.named_files import NamedFiles
 from stoker.datasets.packed import Paths
-from stoker.datasets.scan import list_folder, walk
 from stoker.fastpaths.gather import gather
-from stoker.io.images import Encoded
-from stoker.io.labels import Kind, to_targets
-from stoker.io.numbers import DecimalMark, choose_decimal_mark
-from stoker.io.table import Column, ColumnKey, Header, as_keys, read_table
+from stoker.io.arrays import holds_array, read
+from stoker.io.images import Draft, Encoded, draft_size
+from stoker.io.tables.columns import ColumnKey, ColumnKeys, DecimalMark, as_keys
+from stoker.io.tables.dialect import Header, Options, folded_names
+from stoker.io.tables.features import warn_of_row_numbers
+from stoker.io.tables.labels import Kind, Targets
+from stoker.io.tables.missing import Blanks, Missing
+from stoker.io.tables.numbers import choose_decimal_mark
+from stoker.io.tables.sources import Source, read_table
 
 
-class ImageTable(ImageDataset):
-    """Images named by a column of a CSV, TSV or Parquet file, with their targets from the other columns.
+class ImageTable(LoadingDataset):
+    """Images named by a column of a table, with their targets from the other columns.
+
+    Images become RGB PIL images, and DICOM and .npy files the arrays of `stoker.io.read`.
 
     Args:
         root: The folder that holds the images, at any depth. By default the table's own.
-        image: The column of file names or paths, with or without their suffix. By default the first whose
+        image: The column of file names or paths, with or without their suffix. By default the one whose
             cells name images.
         target: The column to predict. Several columns give a float32 row, as multi-label training needs.
             By default every column but the images'.
+        loader: Opens each file instead, such as `stoker.io.read` for a TIFF's stored values.
         exif: Whether to turn photos upright.
+        draft: Lets large JPEGs be decoded at a smaller size, no less than this.
 
-    `kind`, `classes`, `header`, `delimiter`, `decimal` and `encoding` are as in `TableDataset`.
+    `path` and the other arguments are as in `TableDataset`.
     """
+
+    draft: Draft | None = None
+    _has_arrays = False
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Source,
         root: str | os.PathLike[str] | None = None,
         transform: Callable[..., Any] | None = None,
         target_transform: Callable[..., Any] | None = None,
         *,
         transforms: Callable[..., Any] | None = None,
         image: ColumnKey | None = None,
-        target: ColumnKey | Sequence[ColumnKey] | None = None,
+        target: ColumnKeys | None = None,
         kind: Kind = "auto",
         classes: Sequence[Any] | None = None,
+        separator: str | None = None,
+        missing: Missing = None,
+        loader: Loader | None = None,
         exif: bool = False,
+        draft: Draft | None = None,
         cache: Budget | None = None,
         header: Header = "auto",
         delimiter: str | None = None,
         decimal: DecimalMark | None = None,
+        quoting: bool | None = None,
         encoding: str = "utf-8",
     ) -> None:
         super().__init__(transform, target_transform, transforms=transforms, cache=cache)
-        self.path = os.path.expanduser(path)
-        self.root = os.path.expanduser(root) if root is not None else os.path.dirname(self.path) or os.curdir
-        self.exif = exif
-        expected = as_keys(image) + as_keys(target)
-        table = read_table(self.path, expected, header=header, delimiter=delimiter, encoding=encoding)
+        if loader is not None and (exif or draft):
+            raise ValueError("`exif` and `draft` say how Stoker opens images, so they exclude a `loader`.")
+        self.path = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else None
+        self.root = _folder_of(path) if root is None else os.path.expanduser(root)
+        self.loader, self.exif, self.draft = loader, exif, draft_size(draft)
+        expected = folded_names(as_keys(image) + as_keys(target))
+        options = Options(header, delimiter, decimal, encoding, quoting, expected, checks_header=True)
+        table = read_table(path, options)
 
-        files = _ImageFiles(self.root)
-        names = files.best_column(table.columns) if image is None else table[image]
-        guessed = header == "auto" and not any(isinstance(key, str) for key in expected)
-        if guessed and files.named(names.name):
+        files = NamedFiles(self.root)
+        names = files.column_in(table) if image is None else table[image]
+        if header == "auto" and table.delimiter and not expected and files.named(names.name):
             raise ValueError(
-                f"{self.path}: {names.name!r} in the first row is an image, not a column's name. "
+                f"{table.source}: {names.name!r} in the first row is an image, not a column's name. "
                 "Pass header=None if the table has no header."
             )
-        self.images = Paths(files.resolve(names))
-
-        outputs = [c for c in table.columns if c is not names] if target is None else table.select(target)
+        outputs = table.others([names]) if target is None else table.select(target)
         if not outputs:
             raise ValueError(
-                f"{self.path} has no column of targets beside {names.name!r}. "
+                f"{table.source} has no column of targets beside {names.name!r}. "
                 "For images with no labels, use FileDataset."
             )
+        if target is None:
+            warn_of_row_numbers(outputs, "a target", "Name the targets with target=.")
         single = len(outputs) == 1 if target is None else isinstance(target, str | int)
-        mark = choose_decimal_mark(table, outputs, decimal)
-        labels = to_targets(outputs, mark, kind, classes, single=single)
+        targets = Targets(outputs, single, kind, classes, separator)
+        blanks = Blanks(table, missing, targets.needed)
+        self.images = Paths(files.resolve(blanks.kept(names)))
+        self._has_arrays = any(map(holds_array, self.images))
+
+        if decimal is None:
+            targets.refuse_lists_of_numbers(table)
+        labels = targets.read(choose_decimal_mark(table, targets.numeric, decimal), blanks, "float32")
         self.targets = torch.from_numpy(labels.values)
         self.classes = labels.classes
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
@@ -87,8 +109,11 @@ class ImageTable(ImageDataset):
     def __len__(self) -> int:
         return len(self.images)
 
-    def _image(self, index: int) -> Encoded:
-        return Encoded(self.images[index], exif=self.exif)
+    def _image(self, index: int) -> Any:
+        path = self.images[index]
+        if self.loader is not None or (self._has_arrays and holds_array(path)):
+            return self._load(self.loader or read, path)
+        return Encoded(path, exif=self.exif, draft=draft_size(self.draft))
 
     def _target(self, index: int) -> torch.Tensor:
         return self.targets[index].clone()
@@ -96,76 +121,20 @@ class ImageTable(ImageDataset):
     def _targets(self, indices: Indices) -> Any:
         return gather(self.targets, indices)
 
+    def _path(self, index: int) -> str:
+        return os.fsdecode(self.images[index])
 
-class _ImageFiles:
-    """The images under a folder, by each way in which a table may name one."""
-
-    def __init__(self, root: str) -> None:
-        if not os.path.isdir(root):
-            raise FileNotFoundError(f"There is no folder {root}. Pass the folder of the images as root.")
-        self.root = root
-        self.root_name = os.path.basename(os.path.abspath(root))
-        #: "a/b.png" is listed under "a/b" and "b", since a table may leave out the folders above its images.
-        self.by_ending: dict[str, list[str]] = {}
-        for path in self._walk():
-            parts = _key(os.path.splitext(path)[0]).split("/")
-            for start in range(len(parts)):
-                self.by_ending.setdefault("/".join(parts[start:]), []).append(path)
-
-    def _walk(self) -> Iterator[str]:
-        suffixes = tuple(Image.registered_extensions())
-        tops, loose = list_folder(self.root)
-        for folder, files in [("", loose), *(found for top in tops for found in walk(self.root, top))]:
-            yield from (os.path.join(folder, name) for name in files if name.lower().endswith(suffixes))
-
-    def named(self, cell: str) -> list[str]:
-        """The files that a cell may mean, relative to the root."""
-        name = os.path.normpath(cell.replace("\\", "/"))
-        return (
-            self._spelt(name)
-            or self._spelt(f"/{name}".rpartition(f"/{self.root_name}/")[2])  # A path from above the root.
-            or self._spelt(re.sub(r"^(\d+)[.,]0+$", r"\1", name))  # An id that was saved as a float.
-        )
-
-    def _spelt(self, name: str) -> list[str]:
-        if os.path.isfile(os.path.join(self.root, name)):
-            return [name]
-        stem, suffix = os.path.splitext(_key(name))
-        paths = self.by_ending.get(stem + suffix) or [
-            path for path in self.by_ending.get(stem, ()) if path.lower().endswith(suffix)
-        ]
-        return [path for path in paths if os.path.splitext(path)[0] == name] or sorted(paths)
-
-    def best_column(self, columns: list[Column]) -> Column:
-        def score(column: Column) -> int:
-            cells = _texts(column.cells[:50])
-            # Class numbers may match files called 1.png and 2.png, but unlike ids they repeat.
-            found = sum(bool(self.named(cell)) for cell in set(cells))
-            return 0 if 2 * found <= len(cells) and all(map(str.isdigit, cells)) else found
-
-        return max(columns, key=score)
-
-    def resolve(self, column: Column) -> Iterator[str]:
-        cells = _texts(column.cells)
-        for place, cell in enumerate(cells):
-            paths = self.named(cell)
-            if len(paths) > 1:
-                raise column.error(
-                    place, f"may be {paths[0]} or {paths[1]}. Write it in full, or narrow root."
-                )
-            if not paths:
-                lost = sum(not self.named(cell) for cell in cells[place:])
-                raise column.error(
-                    place,
-                    f"names no image under {self.root} ({lost} of {len(cells)} rows do not). Check root, "
-                    "image= and header=, or remove the rows. Spreadsheets drop leading zeros.",
-                )
-            yield os.path.join(self.root, paths[0])
+    def _user_code(self) -> str | None:
+        if self.loader is not None:
+            return f"This {type(self).__name__} has a `loader` of its own, which opens each file."
+        return "Files other than images are read one at a time." if self._has_arrays else None
 
 
-def _texts(cells: Any) -> list[str]:
-    return ["" if cell is None else str(cell) for cell in cells.to_pylist()]
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _folder_of(source: Source) -> str:
+    """The folder that holds a table's files, or for one in memory the current one."""
+    parts = source if isinstance(source, list | tuple) else [source]
+    paths = [os.path.expanduser(part) for part in parts if isinstance(part, str | os.PathLike)]
+    folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in paths}
+    if len(folders) > 1:
+        raise ValueError("The tables lie in several folders. Pass the folder of the images as root.")
+    return "".join(folders) or os.curdir

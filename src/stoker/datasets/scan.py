@@ -52,6 +52,18 @@ def walk(root: str, top: str) -> list[tuple[str, list[str]]]:
     return sorted(found)
 
 
+def files_under(root: str, suffixes: tuple[str, ...]) -> list[str]:
+    """The files at any depth that end in one of `suffixes`, relative to `root`."""
+    tops, loose = list_folder(root)
+    found = [("", loose), *(pair for top in tops for pair in walk(root, top))]
+    return [
+        os.path.join(folder, name)
+        for folder, names in found
+        for name in names
+        if name.lower().endswith(suffixes)
+    ]
+
+
 def scan(
     root: StrPath,
     class_to_idx: Mapping[str, Any],

@@ -12,6 +12,8 @@ from stoker.containers import Subset, length, split_sizes
 from stoker.datasets.array import ArrayDataset
 from stoker.datasets.base import PairDataset
 from stoker.datasets.columns import as_column
+from stoker.datasets.image_table import ImageTable
+from stoker.datasets.table import TableDataset
 from stoker.datasets.wrappers import TransformedDataset
 from stoker.fastpaths.layouts import NO_TARGET, Pictures
 from stoker.fastpaths.recognise import layout_of
@@ -74,7 +76,13 @@ def _labels_of(dataset: Any) -> Any:
         return dataset.arrays[1]
     indices = range(len(dataset))
     if isinstance(layout := layout_of(dataset), Pictures):
+        if indices and isinstance(
+            layout.target(0), torch.Tensor
+        ):  # A tensor for each would be slow and large.
+            return layout.targets(np.arange(len(indices)))
         return [layout.target(index) for index in indices]
+    if getattr(type(dataset), "_target", None) in (TableDataset._target, ImageTable._target):
+        return dataset.targets
     if isinstance(dataset, PairDataset):
         return [dataset._target(index) for index in indices]
     for name in ("targets", "labels"):

@@ -14,6 +14,7 @@ from stoker.io.images import Encoded, decode_pixels
 from stoker.io.pixels import Options, decode_frames
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+ARRAY_SUFFIXES = (*_DICOM_SUFFIXES, ".npy")
 
 
 def read(path: str | os.PathLike[str], mode: str | None = None, *, exif: bool = False) -> npt.NDArray[Any]:
@@ -46,6 +47,15 @@ def read(path: str | os.PathLike[str], mode: str | None = None, *, exif: bool = 
         return decode_pixels(Encoded(path, mode, exif))
     frames, _ = decode_frames(path, Options(exif))
     return frames[0] if len(frames) == 1 else np.stack(frames)
+
+
+def holds_array(path: str) -> bool:
+    """Whether a file is DICOM or `.npy`, and so no image of Pillow's. A known suffix spares a look inside."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in ARRAY_SUFFIXES or suffix in Image.registered_extensions():
+        return suffix in ARRAY_SUFFIXES
+    with open(path, "rb") as file:
+        return file.read(132)[128:] == b"DICM"
 
 
 def _read_npy(file: BinaryIO, path: str) -> npt.NDArray[Any]:

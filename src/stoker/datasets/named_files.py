@@ -1,0 +1,119 @@
+"""The files that the cells of a table name."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from stoker.datasets.scan import files_under
+from stoker.io.arrays import ARRAY_SUFFIXES
+from stoker.io.tables.columns import Column, Table, arrow
+from stoker.io.tables.features import may_be_row_numbers
+
+_SAMPLE = 50
+
+
+class NamedFiles:
+    """The images under a folder, by each way in which a table may name one."""
+
+    def __init__(self, root: str) -> None:
+        if not os.path.isdir(root):
+            raise FileNotFoundError(f"There is no folder {root}. Pass the folder of the images as root.")
+        self.root = root
+        self._root_name = os.path.basename(os.path.abspath(root))
+        self._suffixes = (*Image.registered_extensions(), *ARRAY_SUFFIXES)
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        """A table may leave out the folders above its images, so "a/b.png" is listed under "a/b" and "b"."""
+        paths: dict[str, list[str]] = {}
+        for path in files_under(self.root, self._suffixes):
+            parts = _key(os.path.splitext(path)[0]).split("/")
+            for start in range(len(parts)):
+                paths.setdefault("/".join(parts[start:]), []).append(path)
+        return paths
+
+    def named(self, cell: str) -> list[str]:
+        """The files that a cell may mean, relative to the root."""
+        name = os.path.normpath(cell.replace("\\", "/"))
+        return (
+            self._spelt(name)
+            or self._spelt(f"/{name}".rpartition(f"/{self._root_name}/")[2])  # A path from above the root.
+            or self._spelt(re.sub(r"^(\d+)[.,]0+$", r"\1", name))  # An id that was saved as a float.
+        )
+
+    def _spelt(self, name: str) -> list[str]:
+        if os.path.isfile(os.path.join(self.root, name)):
+            return [name]
+        stem, suffix = os.path.splitext(_key(name))
+        paths = self._by_ending.get(stem + suffix) or [
+            path for path in self._by_ending.get(stem, ()) if path.lower().endswith(suffix)
+        ]
+        # An array beside an image of the same name is its depth map, its features or the like.
+        paths = [path for path in paths if not path.lower().endswith(ARRAY_SUFFIXES)] or paths
+        return [path for path in paths if os.path.splitext(path)[0] == name] or sorted(paths)
+
+    def column_in(self, table: Table) -> Column:
+        """The one column that can be meant to name the images."""
+        samples = {column: _sample(column) for column in table.columns + table.index}
+        shares = {column: self._share_found(cells) for column, cells in samples.items()}
+        found = self._likeliest(samples, [column for column in samples if shares[column] > 0.5])
+        found = found or [max(table.others([]) or table.columns, key=shares.__getitem__)]
+        if len({tuple(tuple(self.named(cell)) for cell in samples[column]) for column in found}) > 1:
+            raise ValueError(
+                f"{table.source}: the columns {[column.name for column in found]} all name files under "
+                f"{self.root}. Say which holds the images, with image=."
+            )
+        return found[0]
+
+    def _likeliest(self, samples: dict[Column, list[str]], fitting: list[Column]) -> list[Column]:
+        """Row numbers and class numbers may match files called 1.png and 2.png, so other columns go first."""
+        if worded := [c for c in fitting if not all(re.fullmatch(r"[\d.]*", cell) for cell in samples[c])]:
+            return worded
+        unique = [c for c in fitting if len(set(samples[c])) == len(samples[c])] or fitting
+        ids = [c for c in unique if not (c.holds_row_labels or may_be_row_numbers(c))] or unique
+        unfound = [c for c, cells in samples.items() if cells and cells[0].lower().endswith(self._suffixes)]
+        return unfound[:1] if unfound and all(map(_counts_rows, ids)) else ids
+
+    def _share_found(self, cells: list[str]) -> float:
+        return sum(bool(self.named(cell)) for cell in set(cells)) / max(len(set(cells)), 1)
+
+    def resolve(self, column: Column) -> Iterator[str]:
+        cells = column.texts.to_pylist()
+        for place, cell in enumerate(cells):
+            paths = self.named(cell)
+            if len(paths) > 1:
+                raise column.error(
+                    place, f"may be {paths[0]} or {paths[1]}. Write it in full, or narrow root."
+                )
+            if not paths:
+                lost = sum(not self.named(cell) for cell in cells[place:])
+                raise column.error(
+                    place,
+                    f"names no image, DICOM or .npy file under {self.root} ({lost} of {len(cells)} rows do "
+                    "not). Check root, image= and header=, or remove the rows."
+                    + " Spreadsheets drop leading zeros."
+                    * cell.isdigit(),
+                )
+            yield os.path.join(self.root, paths[0])
+
+
+def _sample(column: Column) -> list[str]:
+    """Some cells from all over a column."""
+    if not (column.is_text or arrow.types.is_primitive(column.cells.type)):
+        return []
+    places = np.linspace(0, len(column) - 1, min(_SAMPLE, len(column))).astype(int)
+    return list(column.texts.take(places).to_pylist())
+
+
+def _counts_rows(column: Column) -> bool:
+    first = column.texts[:_SAMPLE].to_pylist()
+    return any(first == [str(start + place) for place in range(len(first))] for start in (0, 1))
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
