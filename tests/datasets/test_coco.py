@@ -163,5 +163,64 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
 
 
 def test_annotations_of_no_image_do_not_go_unnoticed(tmp_path):
-    with pytest.warns(UserWarning, match="1 annotations are left out.*'7'"):
-        small(tmp_path, OBJECT | {"image_id": "7"})
+    with pytest.warns(UserWarning, match="1 annotations are left out.*'8'"):
+        small(tmp_path, OBJECT | {"image_id": "8"})
+
+
+def saved(folder, content, root=".", **options):
+    (folder / "coco.json").write_text(json.dumps(content))
+    return CocoDetection(folder / root, folder / "coco.json", **options)
+
+
+@pytest.mark.parametrize("id", [{"id": 0}, {"id": None}])
+def test_annotations_that_share_an_id_stay_with_their_images(tmp_path, id):
+    dataset = small(tmp_path, OBJECT | id, OBJECT | id | {"image_id": 9, "bbox": [0, 0, 1, 1]})
+    with pytest.warns(UserWarning, match="numbered from 1"):
+        assert len(dataset.coco.anns) == 2
+    assert [[each["bbox"] for each in target] for _, target in dataset] == [[[1, 2, 4, 3]], [[0, 0, 1, 1]]]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    ("listed", "used", "label"), [("7", "7", 7), ("7", 7, 7), (7, "7", 7), ("n021", "n021", 3)]
+)
+def test_ids_may_be_text(tmp_path, listed, used, label):
+    Image.new("RGB", (20, 10)).save(tmp_path / "a.png")
+    content = {
+        "images": [{"id": listed, "file_name": "a.png"}],
+        "categories": [{"id": listed, "name": "cat"}, {"id": 2, "name": "dog"}],
+        "annotations": [OBJECT | {"id": "x", "image_id": used, "category_id": used}],
+    }
+    dataset = saved(tmp_path, content, targets="tensors")
+    assert dataset.categories == {label: "cat", 2: "dog"}
+    assert dataset[0][1]["labels"].tolist() == [label]
+    assert len(dataset.coco.anns) == 1 and dataset[0][1]["labels"].tolist() == [label]
+    assert saved(tmp_path, content).categories[listed] == "cat"
+
+
+@pytest.mark.parametrize(
+    ("categories", "message"),
+    [
+        ([{"id": 1}], r"ids \[3\] are used"),
+        ([{"id": 3, "name": "a"}, {"id": "3", "name": "b"}], "one category id"),
+    ],
+)
+def test_categories_that_are_lacking_or_merged_do_not_go_unnoticed(tmp_path, categories, message):
+    with pytest.warns(UserWarning, match=message):
+        saved(
+            tmp_path,
+            {"images": [{"id": 7, "file_name": "a"}], "annotations": [OBJECT], "categories": categories},
+        )
+
+
+@pytest.mark.parametrize("root", [".", "train2017", "val2017"])
+@pytest.mark.parametrize("old_name", [{}, {"file_name": "COCO_val2014_a.png"}])
+def test_lvis_finds_its_images_among_those_of_coco(tmp_path, root, old_name):
+    for split in ("train2017", "val2017"):
+        (tmp_path / split).mkdir()
+    Image.new("RGB", (20, 10)).save(tmp_path / "train2017/a.png")
+    image = {"id": 7, "coco_url": "http://coco.invalid/train2017/a.png", "neg_category_ids": [1]} | old_name
+    picture, target = saved(tmp_path, {"images": [image], "annotations": [OBJECT]}, root, targets="tensors")[
+        0
+    ]
+    assert picture.size == (20, 10) and target["masks"].any()

@@ -161,3 +161,93 @@ def test_joint_transforms_never_blend_a_grey_mask(data):
     for (_, before), (_, after) in zip(stored, resized, strict=True):
         assert type(after) is tv_tensors.Mask
         assert np.array_equal(np.unique(after), np.unique(before))
+
+
+def export(folder, *names, body=CAT):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith("xml"):
+            (folder / name).write_text(f"<annotation>{body}</annotation>")
+        else:
+            Image.new("RGB", (20, 10)).save(folder / name)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        {"a.jpg": "a.xml", "day1/a.jpg": "day1/a.xml", "day2/x/a.gif": "day2/x/a.xml"},
+        {"JPEGImages/a.jpg": "Annotations/a.xml", "JPEGImages/b.jpg": "Annotations/B.jpg.xml"},
+        {"train/images/1.jpg": "train/labels/1.xml", "val/images/1.jpg": "val/labels/1.xml"},
+        {"day1/a.jpg": "xml/a.xml", "day2/b.jpg": "xml/b.xml"},
+    ],
+)
+def test_subfolders_are_paired(tmp_path, pairs):
+    export(tmp_path, *pairs, *pairs.values())
+    dataset = VOCDetection.from_folder(tmp_path)
+    expected = {str(tmp_path / image): str(tmp_path / xml) for image, xml in pairs.items()}
+    assert dict(zip(dataset.images, dataset.annotations, strict=True)) == expected
+
+
+def test_files_of_different_folders_are_not_paired_by_chance(tmp_path):
+    export(tmp_path, "a.jpg", "a.xml", "day1/b.jpg", "day2/b.xml")
+    with pytest.warns(UserWarning, match=r"day2/b\.xml"), pytest.warns(UserWarning, match=r"day1/b\.jpg"):
+        assert len(VOCDetection.from_folder(tmp_path)) == 1
+    export(tmp_path, "a.png")
+    with pytest.raises(ValueError, match="unclear which belong together"):
+        VOCDetection.from_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("declared", "used", "name"),
+    [
+        ("utf8", "utf-8", "猫"),
+        ("GB2312", "gbk", "貓"),
+        ("Shift_JIS", "cp932", "猫①"),
+        ("euc-kr", "euc-kr", "고양이"),
+        ("windows-1251", "cp1251", "кот"),
+        ("utf-16", "utf-16", "猫"),
+        ("utf-16", "utf-16-be", "猫"),
+        ("utf-16", "utf-8", "猫"),
+        ("gbk", "utf-8-sig", "猫"),
+    ],
+)
+def test_any_declared_encoding_is_read(tmp_path, declared, used, name):
+    export(tmp_path, "a.jpg")
+    text = f"<?xml version='1.0' encoding='{declared}'?><annotation>{CAT.replace('cat', name)}</annotation>"
+    (tmp_path / "a.xml").write_text(text, used)
+    assert VOCDetection.from_folder(tmp_path).classes[1:] == [name]
+
+
+def test_spellings_of_one_class_are_merged_with_a_warning(tmp_path):
+    names = ["Tabby cat", "tabby cat", "tabby\u00a0cat", "tabby cat", "a", "A"]
+    body = "".join(CAT.replace("cat", name) for name in names)
+    with pytest.warns(UserWarning, match="count as one class.*classes="):
+        dataset = labelled(tmp_path, body)
+    assert dataset.classes[1:] == ["A", "a", "tabby cat"]
+    assert dataset[0][1]["labels"].tolist() == [3, 3, 3, 3, 2, 1]
+    assert labelled(tmp_path, body, classes=dict.fromkeys(names))[0][1]["labels"].tolist() == [
+        1,
+        2,
+        3,
+        2,
+        4,
+        5,
+    ]
+
+
+def test_no_object_is_passed_over(tmp_path):
+    body = f"<objects>{CAT}</objects>" + CAT.replace("object", "Object")
+    assert len(labelled(tmp_path, body)[0][1]["boxes"]) == 2
+    with pytest.raises(ValueError, match="several <bndbox>"):
+        labelled(tmp_path, CAT.replace(BOX, BOX * 2))
+
+
+def test_the_list_of_a_class_gives_the_images_that_show_it(tmp_path):
+    year = tmp_path / "VOCdevkit/VOC2012"
+    export(year, "JPEGImages/a.jpg", "Annotations/a.xml", "ImageSets/Main/x.xml")
+    (year / "ImageSets/Main/cat_train.txt").write_text("a  1\nb -1\nc  0\n")
+    with pytest.warns(UserWarning, match="1 of its 3 images.*image_set='train'"):
+        dataset = VOCDetection(tmp_path, image_set="cat_train", targets="tensors")
+    assert dataset.images == [f"{year}/JPEGImages/{name}.jpg" for name in "ac"]
+    assert dataset.classes[dataset[0][1]["labels"]] == "cat"

@@ -11,6 +11,9 @@ from stoker import tv_tensors
 
 TargetFormat = Literal["raw", "tensors"]
 
+#: torchvision's detection models keep class 0 for this.
+BACKGROUND = "__background__"
+
 
 def wants_tensors(targets: TargetFormat) -> bool:
     if targets not in ("raw", "tensors"):

@@ -3,7 +3,7 @@
 import os
 import pickle
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,11 @@ import torch
 from PIL import Image
 
 from stoker import tv_tensors
-from stoker.base.extras import require
 from stoker.compat.definitions import home_of
 from stoker.datasets.annotated import TargetFormat, as_boxes, canvas_size, wants_tensors
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
-from stoker.io.coco import Record, decode_mask, read_coco
+from stoker.io.coco import Record, build_index, decode_mask, file_names, number_categories, read_coco
 from stoker.io.images import Encoded
 
 
@@ -30,6 +29,7 @@ class CocoDetection(ImageDataset):
     """
 
     _free_for_subclasses = ("transform", "target_transform")
+    _text_labels: Mapping[str, int] = {}
 
     def __init__(
         self,
@@ -53,8 +53,16 @@ class CocoDetection(ImageDataset):
         annotations = content.get("annotations") or []
         self._masks = masks and any(annotation.get("segmentation") for annotation in annotations)
         self._keypoints = max((len(a.get("keypoints") or ()) // 3 for a in annotations), default=0)
-        #: The name of each category id.
-        self.categories = {c["id"]: c.get("name", str(c["id"])) for c in content.get("categories") or []}
+        if not self._overrides("_load_image"):
+            for place, image in enumerate(content["images"] or ()):
+                if not file_names(image):
+                    raise ValueError(
+                        f"{self.annFile}: images[{place}] has no 'file_name'. Add it, or remove the entry."
+                    )
+        self._text_labels, names = number_categories(content, self.annFile)
+        as_written = {c["id"]: c.get("name", str(c["id"])) for c in content.get("categories") or []}
+        #: The name of each category id, as the targets have it.
+        self.categories = names if self._tensors else as_written
         self.ids = sorted(images, key=lambda id: (isinstance(id, str), id))
         self._places = {id: place for place, id in enumerate(images)}
         self._images = _Packed(image for image, _ in images.values())
@@ -63,7 +71,7 @@ class CocoDetection(ImageDataset):
     @cached_property
     def coco(self) -> Any:
         """pycocotools' index of the file, built on first use. Later samples come from it, edits too."""
-        return require("pycocotools.coco", "coco").COCO(self.annFile)
+        return build_index(self.annFile)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -90,8 +98,13 @@ class CocoDetection(ImageDataset):
         return record
 
     def _file_of(self, id: int) -> str:
-        # Tools on Windows write backslashes.
-        return os.path.join(self.root, self._record_of(id)["file_name"].replace("\\", "/"))
+        paths = [os.path.join(self.root, name) for name in file_names(self._record_of(id))] or [
+            f"image {id!r}"
+        ]
+        return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
+
+    def _label(self, category_id: Any) -> int:
+        return int(self._text_labels.get(category_id, category_id))
 
     def _path(self, index: int) -> str:
         return self._file_of(self.ids[index])
@@ -129,7 +142,7 @@ class CocoDetection(ImageDataset):
         boxes[:, 2:] += boxes[:, :2]
         target = {
             "boxes": as_boxes(boxes, size),
-            "labels": torch.tensor([int(o["category_id"]) for o in objects], dtype=torch.int64),
+            "labels": torch.tensor([self._label(o["category_id"]) for o in objects], dtype=torch.int64),
             "area": torch.tensor([float(area) for area in areas], dtype=torch.float32),
             "iscrowd": torch.tensor([int(o.get("iscrowd") or 0) for o in objects], dtype=torch.int64),
         }

@@ -102,7 +102,7 @@ def _coco_target(dataset: Any, index: int, size: Size, objects: list[Any], keys:
                 masks = np.stack([decode_mask(outline, *size) for outline in field("segmentation")])
                 return tv_tensors.Mask(torch.from_numpy(np.ascontiguousarray(masks)))
             case "labels":
-                return torch.tensor(field("category_id"))
+                return torch.tensor([dataset._label(id) for id in field("category_id")])
         return [each[key] for each in objects]
 
     return {key: field(key) for key in keys}
@@ -118,7 +118,7 @@ def _voc_target(dataset: Any, index: int, size: Size, parsed: Any, keys: list[st
         "boxes": tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size),
     }
     if "labels" in keys:
-        labels = [dataset.class_to_idx[each["name"]] for each in objects]
+        labels = [dataset._label(each["name"], dataset.targets[index]) for each in objects]
         target["labels"] = torch.tensor(labels, dtype=torch.int64)
     return {key: target[key] for key in keys}
 

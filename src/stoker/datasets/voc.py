@@ -1,7 +1,9 @@
 """Pascal VOC, and folders that labelling tools export in its format."""
 
 import os
+import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,17 +13,16 @@ import numpy as np
 import torch
 
 from stoker import tv_tensors
-from stoker.datasets.annotated import TargetFormat, as_boxes, canvas_size, wants_tensors
+from stoker.datasets.annotated import BACKGROUND, TargetFormat, as_boxes, canvas_size, wants_tensors
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
 from stoker.datasets.download import fetch, mirrored, untar
-from stoker.datasets.folder import IMG_EXTENSIONS
-from stoker.datasets.scan import list_folder
+from stoker.datasets.pairing import pair_files, warn_of_left_out
 from stoker.fastpaths.layouts import is_ours
 from stoker.io.images import Encoded
+from stoker.io.names import Numbering, fold
 from stoker.io.voc import as_nested_dict, objects_in, parse_xml, stated_size
 
-_BACKGROUND = "__background__"
 _CLASSES = (
     "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "
     "pottedplant sheep sofa train tvmonitor"
@@ -91,7 +92,7 @@ class _VOC(ImageDataset):
                 untar(archive, last=listing)
             if not listing.is_file():
                 raise RuntimeError(f"There is no {listing}. Check root and year, or pass download=True.")
-        names = [name for line in listing.read_text("utf-8-sig").splitlines() if (name := line.strip())]
+        names = _listed_images(listing)
         self.images = [f"{folder}/JPEGImages/{name}.jpg" for name in names]
         self.targets = [f"{folder}/{self._target_pattern.format(name)}" for name in names]
 
@@ -101,8 +102,7 @@ class _VOC(ImageDataset):
         self.root = os.path.expanduser(root)
         self.exif = exif
         self._tensors = wants_tensors(targets)
-        # torchvision's detection models keep class 0 for the background.
-        self.classes = [_BACKGROUND, *(name for name in classes if name != _BACKGROUND)]
+        self.classes = [BACKGROUND, *(name for name in classes if name != BACKGROUND)]
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
 
     def __len__(self) -> int:
@@ -166,14 +166,15 @@ class VOCDetection(_VOC):
     ) -> Self:
         """Read what a labelling tool exports: one XML file for each image in `root`, named like it.
 
-        The XML lies in `annotations`, by default beside the images. `classes` defaults to those it mentions.
+        The XML lies in `annotations`, by default beside the images. Both may lie in subfolders. `classes`
+        defaults to those that the XML mentions.
         """
         dataset = cls.__new__(cls)
         ImageDataset.__init__(dataset, transform, target_transform, transforms=transforms, cache=cache)
-        dataset.targets = _files_in(annotations or root, (".xml",))
-        dataset.images = _pair_with_images(dataset.targets, root)
+        pairs = _pair(os.path.expanduser(root), os.path.expanduser(annotations or root))
+        dataset.images, dataset.targets = list(pairs), list(pairs.values())
         if classes is None:
-            classes = sorted({o.name for path in dataset.targets for o in objects_in(parse_xml(path), path)})
+            classes = _classes_in(dataset.targets)
         dataset._configure(root, targets, classes, exif)
         return dataset
 
@@ -188,46 +189,70 @@ class VOCDetection(_VOC):
     def _user_code(self) -> str | None:
         return None if self.parse_voc_xml is VOCDetection.parse_voc_xml else "parse_voc_xml is overridden."
 
+    def _label(self, name: str, path: str) -> int:
+        if name not in self.class_to_idx:
+            known = list(self.class_to_idx)
+            if (place := Numbering(known).find(name)) < 0:
+                raise ValueError(f"{path} has a {name!r}, which is no known class. List yours in classes=.")
+            name = known[place]
+        return self.class_to_idx[name]
+
     def _target(self, index: int) -> dict[str, Any]:
         path = os.fspath(self.targets[index])
         annotation = parse_xml(path)
         if not self._tensors:
             return self.parse_voc_xml(annotation)
         objects = objects_in(annotation, path)
-        if unknown := [o.name for o in objects if o.name not in self.class_to_idx]:
-            raise ValueError(f"{path} has a {unknown[0]!r}, which is no known class. List yours in classes=.")
         size = canvas_size(os.fspath(self.images[index]), self.exif, stated_size(annotation))
         return {
             "boxes": as_boxes([o.box for o in objects], size),
-            "labels": torch.tensor([self.class_to_idx[o.name] for o in objects], dtype=torch.int64),
+            "labels": torch.tensor([self._label(o.name, path) for o in objects], dtype=torch.int64),
             "difficult": torch.tensor([o.difficult for o in objects], dtype=torch.bool),
         }
 
 
-def _files_in(folder: str | os.PathLike[str], suffixes: tuple[str, ...]) -> list[str]:
-    folder = os.path.expanduser(folder)
-    names = [name for name in list_folder(folder)[1] if name.lower().endswith(suffixes)]
-    if not names:
-        raise FileNotFoundError(f"{folder} holds no {' or '.join(suffixes)} files. Check the path.")
-    return [os.path.join(folder, name) for name in names]
-
-
-def _pair_with_images(annotations: list[str], root: str | os.PathLike[str]) -> list[str]:
-    """By the files' own names: the `<filename>` inside is stale as soon as anyone renames an image."""
-    images: dict[str, list[str]] = {}
-    for path in _files_in(root, IMG_EXTENSIONS):
-        images.setdefault(Path(path).stem, []).append(path)
-    pairs = []
-    for path in annotations:
-        found = images.pop(Path(path).stem, [])
-        if len(found) != 1:
-            raise ValueError(
-                f"{path} needs one image of the same name in {root}, but there are {len(found)}."
-            )
-        pairs += found
-    if left := [paths[0] for paths in images.values()]:
+def _listed_images(listing: Path) -> list[str]:
+    """A class's list, such as cat_train, flags each image: 1 shows a cat, 0 a difficult one, -1 none."""
+    names = [name for line in listing.read_text("utf-8-sig").splitlines() if (name := line.strip())]
+    flagged = [found for name in names if (found := re.fullmatch(r"(.*\S)\s+(-1|0|1)", name))]
+    if "_" not in listing.stem or len(flagged) < len(names):
+        return names
+    shown = [found[1] for found in flagged if found[2] != "-1"]
+    if len(shown) < len(names):
         warnings.warn(
-            f"{len(left)} images have no XML file and are left out, such as {left[0]}.",
+            f"{listing} marks {len(names) - len(shown):,} of its {len(names):,} images as without the class, "
+            f"so they are left out. For all, pass image_set={listing.stem.rpartition('_')[2]!r}.",
             stacklevel=3,
         )
-    return pairs
+    return shown
+
+
+def _pair(root: str, annotations: str) -> dict[str, str]:
+    """By the files' own names: the `<filename>` inside is stale as soon as anyone renames an image."""
+    matched, lone_images, lone_annotations = pair_files(root, annotations, (".xml",))
+    if not (matched or lone_annotations):
+        raise FileNotFoundError(f"{annotations} holds no .xml files. Check the path.")
+    if not (matched or lone_images):
+        raise FileNotFoundError(f"{root} holds no images. Check the path.")
+    for path in lone_annotations:
+        # One in a subfolder may be a backup, or some other program's.
+        if not matched or os.path.samefile(os.path.dirname(path), annotations):
+            raise ValueError(f"{path} needs one image of the same name in {root}, but has none.")
+    warn_of_left_out(lone_annotations, "XML with no image of the same name")
+    warn_of_left_out(lone_images, "images with no XML file")
+    return matched
+
+
+def _classes_in(paths: list[str]) -> list[str]:
+    """Each in its commonest spelling."""
+    counts = Counter(thing.name for path in paths for thing in objects_in(parse_xml(path), path))
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        spellings.setdefault(fold(name), []).append(name)
+    if twins := [names for names in spellings.values() if len(names) > 1]:
+        warnings.warn(
+            f"Names that differ only in letter case, spacing or a full stop count as one class: {twins[:5]}. "
+            "To keep them apart, list each in classes=.",
+            stacklevel=3,
+        )
+    return sorted(names[0] for names in spellings.values())

@@ -1,6 +1,7 @@
 """COCO's JSON, and its three ways to write a mask."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -26,15 +27,20 @@ def read_coco(path: str) -> tuple[Record, dict[Any, tuple[Record, list[Record]]]
         raise ValueError(f"{path} has no 'images' list. Give COCO annotations, not a file of results.")
 
     images: dict[Any, tuple[Record, list[Record]]] = {}
-    for image in _records(content, "images", ("id", "file_name"), path):
-        if images.setdefault(image["id"], (image, []))[0]["file_name"] != image["file_name"]:
+    for image in _records(content, "images", ("id",), path):
+        first = images.setdefault(image["id"], (image, []))[0]
+        if first is not image and file_names(first) != file_names(image):
             raise ValueError(f"{path}: two images have the id {image['id']!r}. Give each its own.")
+    ids = {as_number(id): id for id in images}
     strays = []
     for annotation in _records(content, "annotations", ("image_id",), path):
-        if annotation["image_id"] in images:
-            images[annotation["image_id"]][1].append(annotation)
+        id = annotation["image_id"]
+        if id not in images:
+            id = annotation["image_id"] = ids.get(as_number(id), id)
+        if id in images:
+            images[id][1].append(annotation)
         else:
-            strays.append(annotation["image_id"])
+            strays.append(id)
     if strays:
         warnings.warn(
             f"{path}: {len(strays)} annotations are left out, as their image_id (such as {strays[0]!r}) "
@@ -43,6 +49,65 @@ def read_coco(path: str) -> tuple[Record, dict[Any, tuple[Record, list[Record]]]
         )
     _records(content, "categories", ("id",), path)
     return content, images
+
+
+def as_number(id: Any) -> Any:
+    """Some tools write ids as text, or only some of them."""
+    return int(id) if isinstance(id, str) and re.fullmatch(r"\s*-?\d{1,18}\s*", id) else id
+
+
+def file_names(image: Record) -> list[str]:
+    """Where an image may lie, relative to the root. LVIS gives only its address in COCO."""
+    name, url = image.get("file_name"), image.get("coco_url")
+    names = [name.replace("\\", "/")] if isinstance(name, str) else []  # Tools on Windows write backslashes.
+    if isinstance(url, str):
+        in_split = "/".join(url.split("/")[-2:])
+        names += [in_split, in_split.rpartition("/")[2], f"../{in_split}"]
+    return list(dict.fromkeys(names))
+
+
+def number_categories(content: Record, path: str) -> tuple[dict[Any, int], dict[int, str]]:
+    """The label for each category id that is text, and the name of each label.
+
+    Ids that are no numbers follow the largest that is, in the order of the file.
+    """
+    listed = content.get("categories") or []
+    used = [annotation.get("category_id") for annotation in content.get("annotations") or []]
+    ids = dict.fromkeys(id for id in [*(c["id"] for c in listed), *used] if isinstance(id, int | float | str))
+    labels = {id: as_number(id) for id in ids}
+    largest = max([0, *(label for label in labels.values() if not isinstance(label, str))])
+    labels |= {
+        id: int(largest) + n for n, id in enumerate([id for id in ids if isinstance(labels[id], str)], 1)
+    }
+    names: dict[int, str] = {}
+    for category in listed:
+        name = category.get("name", str(category["id"]))
+        if (earlier := names.get(label := labels[category["id"]], name)) != name:
+            warnings.warn(
+                f"{path}: {earlier!r} and {name!r} have one category id, so are one class.", stacklevel=3
+            )
+        names[label] = name
+    if unlisted := [id for id in ids if labels[id] not in names]:
+        if listed:
+            warnings.warn(f"{path}: the category ids {unlisted[:10]} are used, but not listed.", stacklevel=3)
+        names |= {labels[id]: id for id in unlisted if isinstance(as_number(id), str)}
+    return {id: label for id, label in labels.items() if isinstance(id, str)}, names
+
+
+def build_index(path: str) -> Any:
+    """pycocotools' index, which finds an annotation by its id alone and so needs each to be different."""
+    index = require("pycocotools.coco", "coco").COCO()
+    index.dataset, _ = read_coco(path)
+    annotations = index.dataset.get("annotations") or []
+    if len({annotation.get("id") for annotation in annotations} - {None}) < len(annotations):
+        warnings.warn(
+            f"{path}: some annotations share an id or have none, so in dataset.coco all are numbered from 1.",
+            stacklevel=4,
+        )
+        for number, annotation in enumerate(annotations, 1):
+            annotation["id"] = number
+    index.createIndex()
+    return index
 
 
 def _records(content: Record, section: str, keys: tuple[str, ...], path: str) -> list[Record]:

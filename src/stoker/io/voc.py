@@ -1,6 +1,8 @@
 """Pascal VOC's XML, as the challenge and the labelling tools write it."""
 
+import codecs
 import math
+import re
 from typing import Any, NamedTuple, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -10,6 +12,15 @@ MAX_BYTES = 2**26
 MAX_DEPTH = 64
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.:-]+)""")
+#: What Windows really writes under these names. A declaration that reads as ASCII is not in UTF-16.
+_ENCODINGS = {
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    "utf-16": "utf-8",
+}
 
 
 class VocObject(NamedTuple):
@@ -47,10 +58,22 @@ def parse_xml(path: str) -> Element:
             if file.seek(0, 2) > MAX_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_BYTES} bytes")
             file.seek(0)
-            parser.Parse(file.read().lstrip(b" \t\r\n"), True)
+            parser.Parse(_as_text(file.read()).lstrip(), True)
         except (expat.ExpatError, LookupError, ValueError) as error:
-            raise ValueError(f"Cannot read {path}: {error}. Repair the file, as XML in UTF-8.") from error
+            raise ValueError(
+                f"Cannot read {path}: {error}. Repair the file, as XML in UTF-8 or the encoding it declares."
+            ) from error
     return builder.close()
+
+
+def _as_text(data: bytes) -> str:
+    """expat knows few encodings, and none of East Asia's."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be")
+    name = codecs.lookup(declared[1].decode()).name if (declared := _DECLARED.match(data)) else "utf-8-sig"
+    return data.decode(_ENCODINGS.get(name, name))
 
 
 def as_nested_dict(element: Element) -> dict[str, Any]:
@@ -72,10 +95,9 @@ def objects_in(annotation: Element, path: str) -> list[VocObject]:
         raise ValueError(
             f"{path} starts with <{annotation.tag}>, not <annotation>. Export the labels as Pascal VOC."
         )
-    return [
-        _parse_object(element, f"{path}, object {number}")
-        for number, element in enumerate(annotation.findall("object"), 1)
-    ]
+    # Some tools put the objects into a list, or spell the tag with a capital.
+    elements = (element for element in annotation.iter() if element.tag.lower() == "object")
+    return [_parse_object(element, f"{path}, object {number}") for number, element in enumerate(elements, 1)]
 
 
 def stated_size(annotation: Element) -> tuple[int, int] | None:
@@ -88,6 +110,8 @@ def _parse_object(element: Element, where: str) -> VocObject:
     name = element.findtext("name", "").strip()
     if not name:
         raise ValueError(f"{where} has no <name>. Give it a class, or remove it.")
+    if len(element.findall("bndbox")) > 1:
+        raise ValueError(f"{where} ({name}) has several <bndbox>. Give each an <object> of its own.")
     box = []
     for corner in _CORNERS:
         text = element.findtext(f"bndbox/{corner}")
@@ -97,7 +121,8 @@ def _parse_object(element: Element, where: str) -> VocObject:
         box.append(value)
     # Some tools keep the corners in the order that the mouse visited them.
     (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
-    difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
+    flag = element.findtext("difficult", "").strip().lower()
+    difficult = flag in ("true", "yes") or bool(_number(flag))
     return VocObject(name, (left, top, right, bottom), difficult)
 
 
