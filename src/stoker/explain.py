@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-import torch.utils.data
-
 from stoker.base.fusion import Fusion
 from stoker.base.usage import Usage
 from stoker.collate.default import default_collate
@@ -51,16 +49,12 @@ def fusion_of(job: Job) -> Fusion:
     """The dataset's fast paths, as far as the loader's own arguments let them be used."""
     if job.find_fusion is None:
         return Fusion(reasons=("fuse=False.",))
-    fusion = job.find_fusion(job.dataset)
-    if isinstance(job.dataset, torch.utils.data.IterableDataset):
+    fusion = job.find_fusion(job.dataset, job.collate_fn if job.batched else default_collate)
+    if job.batched or job.is_stream:
         return fusion
-    if not job.batched:
-        obstacle = "With batch_size=None there are no batches."
-    elif job.collate_fn is not default_collate:
-        obstacle = "collate_fn is given the samples one by one."
-    else:
-        return fusion
-    return replace(fusion, batch=None, reasons=(*fusion.reasons, obstacle))
+    return replace(
+        fusion, batch=None, reasons=(*fusion.reasons, "With batch_size=None there are no batches.")
+    )
 
 
 def explain(job: Job, executor: str, usage: Usage) -> Explanation:

@@ -17,7 +17,6 @@ from stoker.engine import Distributed, OnError, SampleError, State, Stats
 from stoker.explain import Explanation, explain
 from stoker.fastpaths import find_fusion, path_of
 from stoker.old_pickles import upgraded
-from stoker.samplers.standard import RandomSampler, SequentialSampler
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -132,18 +131,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         """Set attributes past torch's `__setattr__`, which refuses some, and past a subclass's properties."""
         vars(self).update(attributes)
 
-    def _use_our_parts(self, default_sampler: bool, default_batches: bool, shuffle: bool) -> None:
+    def _use_our_parts(self, no_sampler: bool, no_batch_sampler: bool, shuffle: bool) -> None:
         if self.collate_fn is torch.utils.data.default_collate:
             self.collate_fn = default_collate
         elif self.collate_fn is torch.utils.data.default_convert:
             self.collate_fn = default_convert
         if self._is_stream:
             return
-        dataset: Any = self.dataset
-        if default_sampler:
-            ours = RandomSampler(dataset, generator=self.generator) if shuffle else SequentialSampler(dataset)
-            self._overrule(sampler=ours)
-        if default_batches and self.batch_size is not None:
+        if no_sampler:
+            from stoker.datasets.indexed.nesting import default_sampler  # Late, to keep the import quick.
+
+            self._overrule(sampler=default_sampler(self.dataset, shuffle, self.generator))
+        if no_batch_sampler and self.batch_size is not None:
             # It is read but never run. Lightning takes any type but torch's for one of the user's.
             batches = torch.utils.data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
             self._overrule(batch_sampler=batches)

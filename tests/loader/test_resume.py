@@ -274,7 +274,7 @@ def test_a_batch_that_raised_is_tried_again_after_a_resume():
     ("size", "arguments", "named"),
     [
         (11, {}, "dataset size is 11 here and 10"),
-        (10, {"batch_size": 3}, "batch_size is 3 here and 2"),
+        (10, {"batch_size": None}, "batch_size is None here and 2"),
         (10, {"drop_last": True}, "drop_last"),
         (10, {"shuffle": True}, "shuffle"),
     ],

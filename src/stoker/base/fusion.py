@@ -16,7 +16,7 @@ Indices = npt.NDArray[np.int64]
 class Fusion:
     """How a dataset, as it is set up right now, is read fastest."""
 
-    #: Gives `default_collate([sample(i) for i in indices])` bit for bit, from the same random keys. It runs
+    #: Gives `collate_fn([sample(i) for i in indices])` bit for bit, from the same random keys. It runs
     #: no code of the user's, so when it raises the engine can look for the cause sample by sample.
     batch: Callable[[Indices], Any] | None = None
     #: Stands in for `dataset[index]`. None when that is already the fastest way to one sample.

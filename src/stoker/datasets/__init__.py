@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from stoker.datasets.file import FileDataset
     from stoker.datasets.folder import DatasetFolder, ImageFolder
     from stoker.datasets.image_table import ImageTable
+    from stoker.datasets.indexed.mixed import MixedDataset
+    from stoker.datasets.indexed.packed import PackedDataset
+    from stoker.datasets.indexed.records import RecordDataset
+    from stoker.datasets.indexed.tokens import TokenDataset
     from stoker.datasets.mnist import MNIST, FashionMNIST
     from stoker.datasets.shards.dataset import TarShards
     from stoker.datasets.shards.writer import write_shards
@@ -35,8 +39,12 @@ __all__ = [
     "FileDataset",
     "ImageFolder",
     "ImageTable",
+    "MixedDataset",
+    "PackedDataset",
+    "RecordDataset",
     "TableDataset",
     "TarShards",
+    "TokenDataset",
     "TransformedDataset",
     "VOCDetection",
     "VOCSegmentation",
@@ -56,6 +64,10 @@ _MODULES = {
     "DatasetFolder": "folder",
     "ImageFolder": "folder",
     "ImageTable": "image_table",
+    "MixedDataset": "indexed.mixed",
+    "PackedDataset": "indexed.packed",
+    "RecordDataset": "indexed.records",
+    "TokenDataset": "indexed.tokens",
     "MNIST": "mnist",
     "FashionMNIST": "mnist",
     "stratified_split": "split",

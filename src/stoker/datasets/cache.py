@@ -28,8 +28,8 @@ _CHANNELS = {"RGB": (3,), "L": ()}
 _PATIENCE = 8
 
 
-def parse_budget(budget: Budget) -> int:
-    expected = f'cache= takes a number of bytes or a size such as "4GB" or "512MiB", not {budget!r}.'
+def parse_budget(budget: Budget, name: str = "cache") -> int:
+    expected = f'{name}= takes a number of bytes or a size such as "4GB" or "512MiB", not {budget!r}.'
     if isinstance(budget, str):
         if not (match := _SIZE.fullmatch(budget)):
             raise ValueError(expected)

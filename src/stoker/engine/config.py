@@ -8,7 +8,6 @@ import torch
 import torch.utils.data
 
 from stoker.base.fusion import Fusion
-from stoker.collate.default import default_collate
 
 Distributed = bool | Literal["exact"]
 OnError = Literal["raise", "skip", "replace"]
@@ -43,8 +42,8 @@ class Job:
     #: Only streams need these two. The task of a map-style dataset lists its indices.
     batch_size: int | None
     drop_last: bool
-    #: None with `fuse=False`.
-    find_fusion: Callable[[Any], Fusion] | None
+    #: Takes the dataset and `collate_fn`. None with `fuse=False`.
+    find_fusion: Callable[[Any, Any], Fusion] | None
     path_of: Callable[[Any, Any], str | None]
     on_error: OnError
     max_errors: int
@@ -62,12 +61,10 @@ class Job:
         """Whether a batch that skipping has emptied is filled again, to keep ranks in step."""
         return self.on_error == "skip" and self.distributed is True
 
-    @property
-    def may_fuse_batches(self) -> bool:
-        return self.batched and self.collate_fn is default_collate
-
     def fuses_batches(self) -> bool:
-        return bool(self.may_fuse_batches and self.find_fusion and self.find_fusion(self.dataset).batch)
+        return bool(
+            self.batched and self.find_fusion and self.find_fusion(self.dataset, self.collate_fn).batch
+        )
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ import numpy as np
 import torch.utils.data
 
 from stoker.base.fusion import Fusion
+from stoker.collate.default import default_collate
 from stoker.core.marks import MARKS, SharedMarks
 from stoker.deferred.scope import Deferral
+from stoker.fastpaths.hugging_face import register_hugging_face
 from stoker.fastpaths.layouts import fusion_of
 from stoker.fastpaths.nesting import register_containers
 from stoker.fastpaths.recognise import path_of, recognise
@@ -20,12 +22,13 @@ __all__ = ["find_fusion", "path_of"]
 register_containers("stoker.containers")
 register_containers("torch.utils.data.dataset")
 register_torchvision()
+register_hugging_face()
 
 
-def _find_fusion(marks: SharedMarks, dataset: Any) -> Fusion:
+def _find_fusion(marks: SharedMarks, dataset: Any, collate_fn: Any = default_collate) -> Fusion:
     """How a dataset, as it is set up right now, is read fastest."""
     deferral = Deferral()
-    fusion = replace(_fusion_of(dataset), scope=lambda: deferral)
+    fusion = replace(_fusion_of(dataset, collate_fn), scope=lambda: deferral)
     # Deferral asks nothing of the dataset, so only a way around its `__getitem__` can go out of date.
     return fusion if fusion.batch or fusion.sample else replace(fusion, is_current=lambda: True)
 
@@ -34,12 +37,12 @@ def _find_fusion(marks: SharedMarks, dataset: Any) -> Fusion:
 find_fusion = functools.partial(_find_fusion, MARKS)
 
 
-def _fusion_of(dataset: Any) -> Fusion:
+def _fusion_of(dataset: Any, collate_fn: Any) -> Fusion:
     if isinstance(dataset, torch.utils.data.IterableDataset):
         own: Fusion = getattr(dataset, "stream_fusion", None) or Fusion()
         return Fusion(fused=own.fused, reasons=(*own.reasons, "A stream yields one sample at a time."))
     layout, setup = recognise(dataset)
-    fusion = replace(fusion_of(layout), is_current=setup.is_current)
+    fusion = replace(fusion_of(layout, collate_fn), is_current=setup.is_current)
     if (fast := fusion.sample) is None:
         return fusion
 

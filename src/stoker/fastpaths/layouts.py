@@ -1,13 +1,14 @@
 """What is known about how a dataset makes its samples, and the fastest reading that follows from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from stoker.base.fusion import Fusion, Indices
+from stoker.collate.default import default_collate
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.records import Records
 from stoker.io.images import Decoded, Encoded, Rows
@@ -133,8 +134,15 @@ class Pictures:
 Layout = Columns | Pictures | Records | Fusion
 
 
-def fusion_of(layout: Layout) -> Fusion:
-    return layout if isinstance(layout, Fusion) else layout.fusion()
+def fusion_of(layout: Layout, collate_fn: Any = default_collate) -> Fusion:
+    if isinstance(layout, Records):
+        return layout.fusion(collate_fn)
+    fusion = layout if isinstance(layout, Fusion) else layout.fusion()
+    if collate_fn is default_collate:
+        return fusion
+    return replace(
+        fusion, batch=None, reasons=(*fusion.reasons, "collate_fn is given the samples one by one.")
+    )
 
 
 def unfused(reason: str) -> Fusion:

@@ -23,7 +23,7 @@ class Records:
     #: Stands in for `dataset[index]`, where that is slower.
     sample: Callable[[int], Any] | None = None
 
-    def fusion(self, collate_fn: Any = default_collate) -> Fusion:
+    def fusion(self, collate_fn: Any) -> Fusion:
         take = self.take
         if collate_fn is default_collate:
             return Fusion(lambda indices: collate_columns(take(indices, None)), self.sample, (_FUSED,))

@@ -30,9 +30,16 @@ def prepare(accelerator: Any, loader: DataLoader[Any]) -> "PreparedLoader":
             f"This prepares a stoker.DataLoader, not a {kind.__module__}.{kind.__name__}. "
             "Give everything else to accelerator.prepare."
         )
+    prepared = PreparedLoader(adapt(accelerator, loader), accelerator.gradient_state)
+    accelerator.register_for_checkpointing(prepared)
+    return prepared
+
+
+def adapt(accelerator: Any, loader: DataLoader[Any], shard: bool = True) -> DataLoader[Any]:
+    """A copy of the loader with the accelerator's ranks and device, and with a seed."""
     _check_setup(accelerator, loader)
     own = copy.copy(loader)
-    distributed, device = own._options.distributed or True, own._options.device
+    distributed, device = own._options.distributed or shard, own._options.device
     if device is None and accelerator.device_placement and accelerator.device.type != "cpu":
         device = accelerator.device
     own._options = dataclasses.replace(own._options, distributed=distributed, device=device)
@@ -44,9 +51,7 @@ def prepare(accelerator: Any, loader: DataLoader[Any]) -> "PreparedLoader":
             Ranks.of(own._options.process_group),
         )
         own.seed = own._epochs.seed = ranks.from_first(seed) if ranks.size > 1 else seed
-    prepared = PreparedLoader(own, accelerator.gradient_state)
-    accelerator.register_for_checkpointing(prepared)
-    return prepared
+    return own
 
 
 def _check_setup(accelerator: Any, loader: DataLoader[Any]) -> None:

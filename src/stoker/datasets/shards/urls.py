@@ -36,7 +36,7 @@ def list_shards(patterns: Location | Iterable[Location], options: Mapping[str, A
     urls = [
         url
         for pattern in given
-        for name in _expand_braces(os.fspath(pattern))
+        for name in expand_braces(os.fspath(pattern))
         for url in _matches(name, options)
     ]
     if not urls:
@@ -48,7 +48,7 @@ def list_shards(patterns: Location | Iterable[Location], options: Mapping[str, A
     return urls
 
 
-def _expand_braces(pattern: str) -> list[str]:
+def expand_braces(pattern: str) -> list[str]:
     if os.path.exists(pattern):  # Then the braces are part of the name.
         return [pattern]
     # braceexpand lists each range whole before it gives a first name, so a vast one is refused unread.

@@ -75,9 +75,13 @@ def checked(state: Any, config: Config) -> State:
         raise ValueError(f"The checkpoint has version {state['version']!r}, and this Stoker reads {VERSION}.")
     if missing := _KEYS - state.keys():
         raise ValueError(f"The checkpoint is incomplete: it lacks {sorted(missing)}.")
-    _check_same(state["layout"], _layout(config))
     own: State = copied(dict(state))
-    job, progress = config.job, own["progress"]
+    job, progress, layout = config.job, own["progress"], _layout(config)
+    # A position counts samples, so it serves any batch size. Batches that came early count by their own.
+    counts_samples = not job.is_stream and Batching.of(config).unit == "index"
+    if counts_samples and own["layout"].get("batch_size") and not (progress and progress.get("ahead")):
+        del layout["batch_size"]
+    _check_same(own["layout"], layout)
     if progress and job.is_stream:
         _check_same(progress["placement"], _placement(job))
         ranks = progress["ranks"]

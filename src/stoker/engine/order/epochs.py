@@ -93,7 +93,8 @@ class EpochState:
 
     def counts_epochs(self, config: Config) -> bool:
         """Whether the batches depend on the epoch's number even if nobody sets it."""
-        return self.seed is not None or bool(config.job.distributed) or shards_itself(config.job.dataset)
+        job, counts = config.job, getattr(config.sampler, "counts_epochs", False) is True
+        return counts or self.seed is not None or bool(job.distributed) or shards_itself(job.dataset)
 
     def set_epoch(self, epoch: int) -> None:
         self._listener.poll()

@@ -12,6 +12,7 @@ from stoker.engine.order.cursor import Cursor
 from stoker.engine.order.sampler_order import DrawnOrder, Order
 from stoker.engine.seeding import derive_seed, plain
 from stoker.engine.task import Result, Task
+from stoker.samplers.computed import ComputedSampler
 
 _FALLBACKS = 16
 _WHOLE_DATASET_SAMPLERS = (
@@ -43,6 +44,8 @@ class IndexCursor(Cursor[tuple[int, frozenset[int]]]):
         while number in self.taken[1] or number < self.taken[0]:
             number += self._step
         units = order.read(number, self._step)
+        if not self._is_alone and isinstance(batching.source, ComputedSampler):
+            units = batching.source.by_lane(units, number, self.epoch)
         if not self._is_alone or len(units) < self._step:
             units = batching.share(units, order.head)
             if not len(units):

@@ -21,6 +21,7 @@ from stoker.engine.order.ranks import Ranks
 from stoker.engine.order.sampler_state import restore_sampler, sampler_state
 from stoker.samplers import standard
 from stoker.samplers.base import DrawnBatchSampler, DrawnSampler
+from stoker.samplers.computed import ComputedSampler
 from stoker.samplers.distributed import DistributedSampler
 
 Draw = Callable[[torch.Generator | None], Iterator[Any]]
@@ -122,7 +123,11 @@ class DrawnOrder(Order):
         self._opening: Any = []
         if not saved:
             return
-        self._skip_to(position, saved["head"])
+        seeks = isinstance(self._source, ComputedSampler)
+        self._skip_to(0 if seeks else position, saved["head"])
+        if seeks:
+            self._pieces = self._source.draw(self._generator(), position)
+            self._units, self._first, self._ended = [], position, False
         if saved.get("rank") == self._rank and saved["digest"] != self._digest(position):
             raise ValueError(
                 f"{type(self._source).__name__} draws another order than when the checkpoint was saved, so "

@@ -24,7 +24,7 @@ class Worker:
     def __init__(
         self, job: Job, kind: ExecutorKind, allocate: Allocate, status: MutableSequence[int]
     ) -> None:
-        self._job, self._status, self._may_fuse = job, status, job.may_fuse_batches
+        self._job, self._status = job, status
         self._is_stream = job.is_stream
         self._context = TaskContext(allocate, fuse=job.find_fusion is not None)
         self._context.worker = current.context.worker
@@ -82,7 +82,7 @@ class Worker:
     def _recognise(self, task: Task) -> None:
         job = self._job
         if job.find_fusion:
-            self._fusion = job.find_fusion(job.dataset)
+            self._fusion = job.find_fusion(job.dataset, job.collate_fn)
         if not self._is_stream:
             self._reader = Fetcher(job, self._fusion, self._status, self._generators)
         elif task.run != self._run:
@@ -91,7 +91,7 @@ class Worker:
 
     def _load(self, task: Task, result: Result) -> None:
         failure = None
-        if self._fusion.batch is not None and self._may_fuse and not task.per_sample:
+        if self._fusion.batch is not None and self._job.batched and not task.per_sample:
             try:
                 if self._load_fused(self._fusion.batch, task, result):
                     return

@@ -1,0 +1,1 @@
+"""Text and records by index: read in place, packed and mixed."""

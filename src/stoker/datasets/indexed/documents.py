@@ -1,0 +1,180 @@
+"""The tokens of a dataset's samples, and how many each has."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from stoker.base.fusion import Indices
+from stoker.base.progress import progress_bar
+from stoker.collate.columns import Ragged
+from stoker.datasets.indexed.base import Turn, reading
+from stoker.datasets.indexed.formats import Write
+from stoker.datasets.indexed.identity import Identity, digest
+from stoker.datasets.indexed.index import Folder, Index, Notes, open_index
+from stoker.datasets.indexed.mixed import MixedDataset
+from stoker.datasets.indexed.nesting import blocks_of, identity_of, varies_by_epoch
+from stoker.fastpaths.recognise import layout_of
+from stoker.fastpaths.records import Records, Take
+
+Tokens = npt.NDArray[Any]
+#: For each field, the tokens of each document.
+Read = Callable[[Indices], list[list[Tokens]]]
+
+LABELS = "labels"
+#: The length of a document that could not be read.
+UNREADABLE = -1
+
+_SCANNED_AT_ONCE, _PROBED = 1024, 16
+
+
+def tokens_of(sample: Any, field: str) -> Tokens:
+    """A sample is a dict, or the tokens themselves."""
+    if isinstance(sample, Mapping):
+        if field not in sample:
+            raise KeyError(
+                f"A document has no {field!r}, only {list(sample)[:20]}. Name the field of its tokens "
+                "with field=, or give the dataset a transform that tokenises it."
+            )
+        sample = sample[field]
+    tokens = np.asarray(sample)
+    if tokens.ndim != 1 or (tokens.size and tokens.dtype.kind not in "iu"):
+        found = f"{tokens.dtype} of shape {tokens.shape}" if tokens.ndim else f"a {type(sample).__name__}"
+        raise TypeError(f"A document's {field!r} must be a list of integers, but is {found}.")
+    return tokens
+
+
+def reader(dataset: Any, fields: Sequence[str], take: Take | None) -> Read:
+    def one_by_one(indices: Indices) -> list[list[Tokens]]:
+        samples = [dataset[index] for index in indices.tolist()]
+        return [[tokens_of(sample, field) for sample in samples] for field in fields]
+
+    if take is None:
+        return one_by_one
+
+    def by_column(indices: Indices) -> list[list[Tokens]]:
+        return [
+            column.rows()
+            if isinstance(column, Ragged) and column.values.dtype.kind in "iu"
+            else [
+                tokens_of(value, field) for value in (column.rows() if isinstance(column, Ragged) else column)
+            ]
+            for field, column in take(indices, fields).items()
+        ]
+
+    return by_column
+
+
+def take_of(dataset: Any) -> Take | None:
+    layout = layout_of(dataset)
+    return layout.take if isinstance(layout, Records) else None
+
+
+def first_documents(dataset: Any, field: str) -> list[Any]:
+    """A few samples that can be read. If none can, the whole dataset is at fault, and that is raised."""
+    samples: list[Any] = []
+    errors = []
+    blocks = blocks_of(dataset)
+    indices = np.arange(min(len(dataset), _PROBED))
+    # In case the first block is the bad one, the last sample is tried too.
+    for index in [*(indices if blocks is None or blocks.indices is None else blocks.indices[indices]), -1]:
+        try:
+            if index >= 0 or not samples:
+                tokens_of(sample := dataset[int(index) % len(dataset)], field)
+                samples.append(sample)
+        except Exception as error:
+            errors.append(error)
+    if not samples:
+        raise errors[0]
+    return samples
+
+
+def has_labels(samples: list[Any], field: str) -> bool:
+    """Whether documents say which of their tokens are targets, as for fine-tuning. A class label does not."""
+    return field != LABELS and all(
+        isinstance(sample, Mapping) and np.shape(sample.get(LABELS, 0)) == np.shape(sample[field])
+        for sample in samples
+    )
+
+
+class Lengths:
+    """Each document's number of tokens. A mixture's follow from those of its sources, in any epoch."""
+
+    def __init__(self, dataset: Any, field: str, folder: Folder) -> None:
+        self._dataset, self._field, self._folder = dataset, field, folder
+        self._sources = []
+        if type(dataset) is MixedDataset:
+            self._sources = [Lengths(source, field, folder) for source in dataset.datasets]
+        self._indexes: dict[int, Index] = {}
+        self.identity = self._identify()
+
+    def _identify(self) -> Identity | None:
+        if (identity := identity_of(self._dataset)) is None:
+            return None
+        # A transform's code does not say which tokeniser it calls, but its results do.
+        parts: list[Any] = [source.identity for source in self._sources]
+        if not parts and len(self._dataset):
+            with reading(Turn(0, 0)):
+                samples = first_documents(self._dataset, self._field)
+            parts = [tokens_of(sample, self._field).astype(np.int64) for sample in samples]
+        return Identity(digest("lengths", identity.name, self._field, *parts), identity.stamp)
+
+    def of(self, indices: Indices, epoch: int) -> Indices:
+        if not self._sources:
+            lengths: Indices = self._index(epoch if varies_by_epoch(self._dataset) else 0).table[indices, 0]
+            return lengths
+        lengths = np.empty(len(indices), np.int64)
+        for source, turn, places, inner in self._dataset._split(indices, Turn(epoch, 0)):
+            lengths[places] = self._sources[source].of(inner, turn.epoch)
+        return lengths
+
+    def paths(self) -> list[str]:
+        """The files that the lengths are kept in."""
+        own = [index.path for index in [self._index(0)] if index.path] if not self._sources else []
+        return own + [path for source in self._sources for path in source.paths()]
+
+    def _index(self, epoch: int) -> Index:
+        if epoch not in self._indexes:
+            identity = self.identity and self.identity._replace(name=f"{self.identity.name} {epoch}")
+            with reading(Turn(epoch, 0)):
+                self._indexes[epoch] = open_index(self._folder, identity, 1, self._scan)
+        return self._indexes[epoch]
+
+    def _scan(self, write: Write) -> Notes:
+        dataset, size = self._dataset, len(self._dataset)
+        blocks, measure = blocks_of(dataset), functools.partial(self._measure, take_of(dataset))
+        order = None if blocks is None else blocks.indices
+        found = []
+        with progress_bar("Measuring documents", size, "documents") as bar:
+            for start in range(0, size, _SCANNED_AT_ONCE):
+                places = np.arange(start, min(start + _SCANNED_AT_ONCE, size))
+                if order is None:
+                    write(measure(places))
+                else:
+                    found.append(measure(order[places]))
+                bar.update(len(places))
+        if order is not None:
+            write(np.concatenate(found)[order.argsort()])
+        return {}
+
+    def _measure(self, take: Take | None, indices: Indices) -> Any:
+        if take is not None:
+            try:
+                return list(map(len, reader(self._dataset, [self._field], take)(indices)[0]))
+            except (ValueError, TypeError):
+                pass  # Some document is bad, and the loop below finds which.
+        return [self._measure_one(index) for index in indices.tolist()]
+
+    def _measure_one(self, index: int) -> int:
+        try:
+            return len(tokens_of(self._dataset[index], self._field))
+        except (OSError, MemoryError):
+            raise  # These may pass, and must not be stored.
+        except Exception:
+            return UNREADABLE  # It gets a row of its own, and fails again when the loader reads that.
+
+    def __getstate__(self) -> dict[str, Any]:
+        in_memory = {epoch: index for epoch, index in self._indexes.items() if index.path is None}
+        return vars(self) | {"_indexes": in_memory}

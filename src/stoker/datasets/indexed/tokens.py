@@ -1,0 +1,197 @@
+"""Windows of flat files of tokens."""
+
+import io
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from stoker.base.context import current
+from stoker.base.fusion import Indices
+from stoker.base.recent import Recent
+from stoker.datasets.indexed.base import IndexedDataset
+from stoker.datasets.indexed.files import File, Location, find_files
+from stoker.datasets.indexed.identity import Identity, digest
+from stoker.fastpaths.gather import from_start
+from stoker.fastpaths.layouts import Columns, Layout
+from stoker.samplers.arguments import positive
+from stoker.samplers.orders import Blocks
+
+# The system reads ahead of each window, so a block is worth reading whole. Blocks lie in its page cache.
+_BLOCK_BYTES, _BLOCKS_AT_ONCE, _MOST_BLOCKS = 1 << 20, 1024, 1 << 18
+_KEPT_MAPPED = 8192
+_NPY_MAGIC = b"\x93NUMPY"
+# llm.c's files, which much of FineWeb is shared as, start with 256 int32: a magic number, a version, a count.
+_LLMC_TYPES = {20240520: "<u2", 20240801: "<u4"}
+_LLMC_HEADER = 1024
+
+
+class _TokenFile(NamedTuple):
+    file: File
+    dtype: np.dtype[Any]
+    #: The bytes before the first token.
+    offset: int
+
+    @property
+    def tokens(self) -> int:
+        return (self.file.size - self.offset) // self.dtype.itemsize
+
+
+class TokenDataset(IndexedDataset):
+    """Windows of `length` tokens from memory-mapped `.bin` or `.npy` files. A sample is an int64 tensor.
+
+    A window lies within one file. The tokens at a file's end that fill no window are not read.
+
+    Args:
+        location: A file, a folder or a pattern, or a list of those.
+        length: The tokens in a window.
+        dtype: The type of the tokens in a file that has no header, such as "uint16".
+        overlap: How many tokens a window shares with the next. With 1, every token is a target once.
+        eos_token_id: The token that ends a document. A sample is then a dict of `input_ids` and
+            `position_ids`, which start from 0 in each window and after each such token.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        length: int,
+        dtype: Any = None,
+        *,
+        overlap: int = 0,
+        eos_token_id: int | None = None,
+    ) -> None:
+        self._length = positive("length", length)
+        if not 0 <= operator.index(overlap) < length:
+            raise ValueError(
+                f"overlap must be from 0 to length - 1, which is {length - 1}, but is {overlap}."
+            )
+        self._stride = self._length - int(overlap)
+        self.eos_token_id = None if eos_token_id is None else operator.index(eos_token_id)
+        given = None if dtype is None else _token_type(dtype)
+        files = [_inspect(file, given) for file in find_files(location, (".bin", ".npy"))]
+        self._files = [part for part in files if part.tokens >= length]
+        if not self._files:
+            longest = max(files, key=lambda part: part.tokens)
+            raise ValueError(
+                f"No file fills a window of {length} tokens. The longest, {longest.file.path}, has "
+                f"{longest.tokens}."
+            )
+        self._bounds = np.cumsum([0, *((part.tokens - length) // self._stride + 1 for part in self._files)])
+        self._size = int(self._bounds[-1])
+        self._windows: Recent[int, npt.NDArray[Any]] = Recent(_KEPT_MAPPED)
+
+    def __repr__(self) -> str:
+        return (
+            f"TokenDataset of {self._size:,} windows of {self._length:,} tokens in {len(self._files):,} files"
+        )
+
+    def _map(self, number: int) -> npt.NDArray[Any]:
+        """A file's windows, as the rows of a view."""
+        file, dtype, offset = self._files[number]
+        shape = int(self._bounds[number + 1] - self._bounds[number]), self._length
+        return np.ndarray(shape, dtype, file.map(), offset, (self._stride * dtype.itemsize, dtype.itemsize))
+
+    def _sample(self, index: int) -> Any:
+        number = int(self._bounds.searchsorted(index, "right")) - 1
+        window = self._windows.get(number, self._map)[index - self._bounds[number]]
+        tokens = torch.from_numpy(window.astype(np.int64))
+        return self._finish(tokens, torch.empty_like)
+
+    def _batch(self, indices: Indices) -> Any:
+        indices, allocate = from_start(indices, self._size), current.context.allocate
+        batch = allocate((len(indices), self._length), torch.int64)
+        rows = batch.numpy()
+        if len(self._files) == 1:
+            rows[...] = self._windows.get(0, self._map)[indices]
+        else:
+            numbers = self._bounds.searchsorted(indices, "right") - 1
+            pairs = zip(numbers.tolist(), (indices - self._bounds[numbers]).tolist(), strict=True)
+            windows = [self._windows.get(number, self._map)[place] for number, place in pairs]
+            np.concatenate(windows, out=rows.reshape(-1), casting="unsafe")
+        return self._finish(batch, lambda like: allocate(like.shape, like.dtype))
+
+    def _finish(self, tokens: torch.Tensor, allocate_like: Any) -> Any:
+        if self.eos_token_id is None:
+            return tokens
+        positions = allocate_like(tokens)
+        flat = tokens.numpy().reshape(-1)
+        starts = np.union1d(
+            np.flatnonzero(flat[:-1] == self.eos_token_id) + 1, range(0, len(flat), self._length)
+        )
+        firsts = starts.repeat(np.diff(starts, append=len(flat)))
+        np.subtract(np.arange(len(flat)), firsts, out=positions.numpy().reshape(-1))
+        return {"input_ids": tokens, "position_ids": positions}
+
+    def _layout(self) -> Layout:
+        return Columns(self._batch)
+
+    def _path(self, index: int) -> str:
+        return self._files[int(self._bounds.searchsorted(index, "right")) - 1].file.path
+
+    def _blocks(self) -> Blocks:
+        window_bytes = self._stride * self._files[0].dtype.itemsize
+        step = max(_BLOCK_BYTES // window_bytes, self._size // _MOST_BLOCKS, 1)
+        return Blocks(np.append(np.arange(0, self._size, step), self._size), _BLOCKS_AT_ONCE)
+
+    def _identity(self) -> Identity:
+        files = [(file.path, dtype.str) for file, dtype, _ in self._files]
+        name = digest("tokens", files, self._length, self._stride)
+        return Identity(name, digest([part.file.stamp for part in self._files]))
+
+
+def _token_type(dtype: Any) -> np.dtype[Any]:
+    found = np.dtype(str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype)
+    if found.kind not in "iu":
+        raise ValueError(f"Tokens are integers, so dtype cannot be {found}.")
+    return found
+
+
+def _inspect(file: File, given: np.dtype[Any] | None) -> _TokenFile:
+    with file.open() as opened:
+        head = opened.read(1 << 14)
+    header = _npy_header(file, head) if head.startswith(_NPY_MAGIC) else _llmc_header(head)
+    if header is None:
+        if given is None:
+            raise ValueError(
+                f"{file.path} has no header that says how its tokens are stored. Pass the type that it was "
+                'written with, such as dtype="uint16".'
+            )
+        if file.size % given.itemsize:
+            raise ValueError(
+                f"{file.path} has {file.size:,} bytes, which is no whole number of {given} tokens. It is cut "
+                "short, or was written with another dtype."
+            )
+        return _TokenFile(file, given, 0)
+    dtype, offset, count = header
+    if given is not None and given.name != dtype.name:
+        raise ValueError(f"{file.path} says that it holds {dtype.name}, but dtype is {given.name}.")
+    if file.size != offset + count * dtype.itemsize:
+        raise ValueError(
+            f"{file.path} has {file.size - offset:,} bytes of tokens, but its header promises {count:,} of "
+            f"{dtype.name}. It is cut short or damaged."
+        )
+    return _TokenFile(file, dtype, offset)
+
+
+def _npy_header(file: File, head: bytes) -> tuple[np.dtype[Any], int, int]:
+    stream, formats = io.BytesIO(head), np.lib.format
+    try:
+        is_first = formats.read_magic(stream) == (1, 0)
+        read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+        shape, by_column, dtype = read(stream)
+    except ValueError as error:
+        raise ValueError(f"The header of {file.path} is damaged: {error}") from None
+    if dtype.kind not in "iu":
+        raise ValueError(f"{file.path} holds {dtype}, and tokens are integers.")
+    if by_column and sum(side > 1 for side in shape) > 1:
+        raise ValueError(f"{file.path} is stored column by column. Save numpy.ascontiguousarray(tokens).")
+    return dtype, stream.tell(), int(np.prod(shape))
+
+
+def _llmc_header(head: bytes) -> tuple[np.dtype[Any], int, int] | None:
+    words = np.frombuffer(head[:_LLMC_HEADER].ljust(_LLMC_HEADER, b"\xff"), "<u4").tolist()
+    if words[0] not in _LLMC_TYPES or any(words[3:]):
+        return None
+    return np.dtype(_LLMC_TYPES[words[0]]), _LLMC_HEADER, words[2]

@@ -1,0 +1,135 @@
+"""A few large blocks of bytes, in memory that threads and processes share, so that each is made once."""
+
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from multiprocessing.context import get_spawning_popen
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from stoker.storage.shared import SharedMemory, map_file
+
+Bytes = npt.NDArray[np.uint8]
+
+# Slots lie this far apart in one sparse file, whose start is the table of contents.
+_STRIDE = 1 << 36
+# A slot's entry in the table: its block's number plus one, its size, and when it was written and last read.
+_BLOCK, _SIZE, _WRITTEN, _READ = range(4)
+_WAIT_SECONDS = 5e-4
+
+
+class _Process:
+    """What the threads of one process share. File locks only tell processes apart."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.making: set[int] = set()
+        #: The table's count of changes when `slots` was read from it.
+        self.changes = 0
+        self.slots: dict[int, int] = {}
+        #: By slot: when it was written, and what `parse` made of it.
+        self.parsed: dict[int, tuple[int, Any]] = {}
+
+
+class Slots:
+    """Keeps the `count` blocks that were read last. The locks of a process that dies are released."""
+
+    def __init__(self, count: int, memory: SharedMemory | None = None) -> None:
+        self.count = count
+        self._memory = memory or SharedMemory(8 * (4 * count + 1))
+        words = self._memory.array.view(np.int64)
+        self._changes, self._table = words[:1].data, words[1:].reshape(count, 4)
+        self._entries: Any = self._table.data
+        self._processes: dict[int, _Process] = {}
+
+    def visit(
+        self,
+        blocks: Iterable[int],
+        make: Callable[[int], Any],
+        parse: Callable[[int, Bytes], Any],
+        use: Callable[[dict[int, Any]], None],
+    ) -> None:
+        """Call `use` with parsed blocks by number, until it has had each of `blocks` once.
+
+        `make` gives the bytes of a block that is not here. They may be overwritten once `use` has returned,
+        so it must copy what it keeps.
+        """
+        pid, fd, wanted = os.getpid(), self._memory.fd, set(blocks)
+        process = self._processes.get(pid) or self._processes.setdefault(pid, _Process())
+        while True:
+            with process.lock:
+                fcntl.lockf(fd, fcntl.LOCK_SH, 1)
+                try:
+                    if held := self._held(process, wanted, parse):
+                        use(held)
+                finally:
+                    fcntl.lockf(fd, fcntl.LOCK_UN, 1)
+            if len(held) == len(wanted):
+                return
+            wanted.difference_update(held)
+            if not any(self._try_to_make(process, block, make) for block in wanted):
+                time.sleep(_WAIT_SECONDS)  # Others are making them all.
+
+    def _held(
+        self, process: _Process, wanted: set[int], parse: Callable[[int, Bytes], Any]
+    ) -> dict[int, Any]:
+        if process.changes != self._changes[0]:
+            process.changes = self._changes[0]
+            process.slots = {block - 1: slot for slot, block in enumerate(self._table[:, _BLOCK].tolist())}
+        held, entries, now = {}, self._entries, time.monotonic_ns()
+        for block in wanted:
+            if (slot := process.slots.get(block)) is not None:
+                entries[slot, _READ] = now
+                known = process.parsed.get(slot)
+                if known is None or known[0] != entries[slot, _WRITTEN]:
+                    data = map_file(self._memory.fd, entries[slot, _SIZE], offset=(slot + 1) * _STRIDE)
+                    known = process.parsed[slot] = entries[slot, _WRITTEN], parse(block, data)
+                held[block] = known[1]
+        return held
+
+    def _try_to_make(self, process: _Process, block: int, make: Callable[[int], Any]) -> bool:
+        """False if another thread or process is making the block."""
+        fd = self._memory.fd
+        with process.lock:
+            if block in process.making:
+                return False
+            try:
+                fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, block + 1)
+            except (BlockingIOError, PermissionError):
+                return False
+            process.making.add(block)
+        try:
+            if block + 1 not in self._table[:, _BLOCK]:
+                self._write(process, block, memoryview(make(block)).cast("B"))
+        finally:
+            with process.lock:
+                fcntl.lockf(fd, fcntl.LOCK_UN, 1, block + 1)
+                process.making.remove(block)
+        return True
+
+    def _write(self, process: _Process, block: int, data: memoryview) -> None:
+        fd, table = self._memory.fd, self._table
+        with process.lock:
+            fcntl.lockf(fd, fcntl.LOCK_EX, 1)
+            try:
+                slot, done = int(table[:, _READ].argmin()), 0
+                # The slot is marked empty first, in case this process dies before it is whole.
+                self._changes[0] += 1
+                table[slot, _BLOCK] = 0
+                while done < len(data):
+                    done += os.pwrite(fd, data[done:], (slot + 1) * _STRIDE + done)
+                table[slot, _SIZE:] = done, self._changes[0], time.monotonic_ns()
+                table[slot, _BLOCK] = block + 1
+            finally:
+                fcntl.lockf(fd, fcntl.LOCK_UN, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker that is starting shares the memory. Any other pickle may outlive it, and starts empty.
+        return Slots, (self.count, self._memory if get_spawning_popen() else None)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
