@@ -19,6 +19,7 @@ from stoker import transforms as T
 
 MODULES = ["transforms", "transforms.functional", "transforms.v2", "transforms.v2.functional"]
 MODULES += ["datasets", "io", "tv_tensors"]
+MODULES += [f"datasets.{name}" for name in ("folder", "mnist", "cifar", "coco", "voc", "vision")]
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -28,7 +29,7 @@ def test_every_name_of_torchvisions_is_stokers_own_or_handed_on(module):
         if name.startswith("__"):
             continue
         found = getattr(ours, name)
-        if name not in ours.__all__ and name not in vars(ours):
+        if name not in vars(ours).get("__all__", ()) and name not in vars(ours):
             assert found is getattr(theirs, name), name
     with pytest.raises(AttributeError, match=f"no attribute 'Resise', and nor has 'torchvision.{module}'"):
         _ = ours.Resise

@@ -5,11 +5,12 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stoker.base.fusion import Indices
+from stoker.compat.torchvision_names import hand_on
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
 from stoker.datasets.download import fetch, mirrored, untar
@@ -131,3 +132,9 @@ class CIFAR100(CIFAR10):
 
 def _matches(content: bytes, md5: str | None) -> bool:
     return md5 is None or hashlib.md5(content, usedforsecurity=False).hexdigest() == md5
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        return hand_on(__name__, name)

@@ -5,7 +5,7 @@ import pickle
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from PIL import Image
 
 from stoker import tv_tensors
 from stoker.compat.definitions import home_of
+from stoker.compat.torchvision_names import hand_on
 from stoker.datasets.annotated import TargetFormat, as_boxes, canvas_size, wants_tensors
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
@@ -206,3 +207,9 @@ def _rows(lists: list[Any], length: int, field: str) -> torch.Tensor:
     if not np.isfinite(rows).all():
         raise ValueError(f"an object's {field!r} holds something that is not a finite number")
     return torch.from_numpy(rows)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        return hand_on(__name__, name)

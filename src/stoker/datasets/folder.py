@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, MutableSequence, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from stoker.compat.torchvision_names import hand_on
 from stoker.datasets.cache import Budget
 from stoker.datasets.loading import Loader, LoadingDataset
 from stoker.datasets.packed import Samples
@@ -171,3 +172,9 @@ class ImageFolder(DatasetFolder):
             cache=cache,
         )
         self.imgs = self.samples
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        return hand_on(__name__, name)

@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from stoker.base.fusion import Indices
+from stoker.compat.torchvision_names import hand_on
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
 from stoker.datasets.download import fetch, gunzip, mirrored
@@ -121,3 +122,9 @@ class FashionMNIST(MNIST):
         ("t10k-labels-idx1-ubyte.gz", "bb300cfdad3c16e7a12a480ee83cd310"),
     )
     classes = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot".split(",")  # noqa: SIM905
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        return hand_on(__name__, name)

@@ -6,13 +6,14 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from xml.etree.ElementTree import Element
 
 import numpy as np
 import torch
 
 from stoker import tv_tensors
+from stoker.compat.torchvision_names import hand_on
 from stoker.datasets.annotated import BACKGROUND, TargetFormat, as_boxes, canvas_size, wants_tensors
 from stoker.datasets.base import ImageDataset
 from stoker.datasets.cache import Budget
@@ -256,3 +257,9 @@ def _classes_in(paths: list[str]) -> list[str]:
             stacklevel=3,
         )
     return sorted(names[0] for names in spellings.values())
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        return hand_on(__name__, name)
