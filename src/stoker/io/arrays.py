@@ -2,42 +2,44 @@
 
 import math
 import os
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
-from stoker.io.dicom import read_dicom
+from stoker.io import dicom
 from stoker.io.images import Encoded, decode_pixels
 from stoker.io.pixels import Options, decode_frames
+from stoker.io.volume import read_volume
 
-_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-ARRAY_SUFFIXES = (*_DICOM_SUFFIXES, ".npy")
+ARRAY_SUFFIXES = (*dicom.SUFFIXES, ".npy")
 
 
 def read(path: str | os.PathLike[str], mode: str | None = None, *, exif: bool = False) -> npt.NDArray[Any]:
     """Read an image, a `.npy` file or a DICOM file, whichever its content shows it to be.
 
     Images are HW or HWC at the file's own depth, and `exif=True` turns them upright. Grey DICOM images are
-    float32 in the modality's units, brighter where higher. Several frames are stacked on a first axis.
+    float32 in the modality's units, brighter where higher. Several frames are stacked on a first axis,
+    as are the DICOM slices in a folder.
 
     With a `mode` of Pillow's, such as "RGB" or "L", any image gives one frame with those channels.
     """
     path = os.fspath(path)
     if mode is not None and mode not in Image.MODES:
         raise ValueError(f'mode is one of Pillow\'s, such as "RGB", "L" or "RGBA", not {mode!r}.')
+    if mode is None and os.path.isdir(path):
+        return read_volume(path).values
     with open(path, "rb") as file:
         head = file.read(132)
         file.seek(0)
         is_npy = head.startswith(np.lib.format.MAGIC_PREFIX)
-        if is_npy or head[128:] == b"DICM" or Path(path).suffix.lower() in _DICOM_SUFFIXES:
+        if is_npy or dicom.is_dicom(head, path):
             if mode is not None:
                 raise ValueError(
                     f"Cannot read {path} with mode={mode!r}: it holds numbers, not colours. Leave mode out."
                 )
-            return _read_npy(file, path) if is_npy else read_dicom(file, path)
+            return _read_npy(file, path) if is_npy else dicom.read_dicom(file, path)
     if head.startswith(b"PK\x03\x04"):
         raise ValueError(
             f"Cannot read {path}: it is an archive (.npz, .zip or .pt), not one array. "
@@ -55,7 +57,7 @@ def holds_array(path: str) -> bool:
     if suffix in ARRAY_SUFFIXES or suffix in Image.registered_extensions():
         return suffix in ARRAY_SUFFIXES
     with open(path, "rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        return dicom.is_dicom(file.read(132), path)
 
 
 def _read_npy(file: BinaryIO, path: str) -> npt.NDArray[Any]:
