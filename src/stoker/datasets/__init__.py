@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stoker.datasets.indexed.packed import PackedDataset
     from stoker.datasets.indexed.records import RecordDataset
     from stoker.datasets.indexed.tokens import TokenDataset
+    from stoker.datasets.masks import ImageMaskFolder
     from stoker.datasets.mnist import MNIST, FashionMNIST
     from stoker.datasets.shards.dataset import TarShards
     from stoker.datasets.shards.writer import write_shards
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from stoker.datasets.vision import VisionDataset
     from stoker.datasets.voc import VOCDetection, VOCSegmentation
     from stoker.datasets.wrappers import CachedDataset, TransformedDataset
+    from stoker.datasets.yolo import YoloDetection
 
 __all__ = [
     "CIFAR10",
@@ -38,6 +40,7 @@ __all__ = [
     "FashionMNIST",
     "FileDataset",
     "ImageFolder",
+    "ImageMaskFolder",
     "ImageTable",
     "MixedDataset",
     "PackedDataset",
@@ -49,6 +52,7 @@ __all__ = [
     "VOCDetection",
     "VOCSegmentation",
     "VisionDataset",
+    "YoloDetection",
     "stratified_split",
     "wrap_dataset_for_transforms_v2",
     "write_shards",
@@ -68,6 +72,8 @@ _MODULES = {
     "PackedDataset": "indexed.packed",
     "RecordDataset": "indexed.records",
     "TokenDataset": "indexed.tokens",
+    "ImageMaskFolder": "masks",
+    "YoloDetection": "yolo",
     "MNIST": "mnist",
     "FashionMNIST": "mnist",
     "stratified_split": "split",
