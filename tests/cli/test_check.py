@@ -139,3 +139,13 @@ def test_another_folder_beside_the_splits_is_no_class_and_no_leak(stoker, put):
 def test_a_folder_one_level_too_high_is_pointed_out(stoker, put):
     put("d/images/ant/1.png", "d/images/bee/1.png")
     assert "The only class is images" in stoker("check", "d")[1]
+
+
+def test_images_that_turn_nearly_black_are_listed(stoker, put):
+    put("d/a/good.png")
+    Image.fromarray(np.full((4, 4), 4000, np.uint16)).save("d/a/12-bit.png")
+    status, text, _ = stoker("check", "d")
+    assert status == 0 and "d/a/12-bit.png holds values from 4000 to 4000, so it is nearly black" in text
+    assert [file["path"] for file in stoker("check", "d", "--json")[1]["lost_at_8_bits"]] == [
+        "d/a/12-bit.png"
+    ]

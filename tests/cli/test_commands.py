@@ -1,7 +1,10 @@
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -219,3 +222,75 @@ def test_bench_recommends_a_dataset_that_reads_the_folder(stoker, monkeypatch):
     )
     assert "ImageFolder(folder, transform, cache=" in stoker("bench", "d")[1]
     assert "FileDataset(paths, labels, transform, cache=" in stoker("bench", "d/ant")[1]
+
+
+def test_preview_turns_photos_on_request(stoker):
+    exif = Image.Exif()
+    exif[274] = 6
+    for folder, tags in (("phone", exif), ("upright", Image.Exif())):
+        os.mkdir(folder)
+        image = Image.open(FILES[1])
+        (image if tags else image.transpose(Image.Transpose.ROTATE_270)).save(f"{folder}/a.png", exif=tags)
+
+    def picture(*arguments):
+        stoker("preview", *arguments)
+        return Path("preview.png").read_bytes()
+
+    assert picture("phone", "--exif") == picture("upright") != picture("phone")
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+@pytest.mark.parametrize("error", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+@pytest.mark.parametrize(("call", "failing"), [("fsync", 2), ("rename", 2), ("rename", 6)])
+def test_a_failed_pack_changes_nothing(stoker, put, monkeypatch, call, failing, error):
+    put("s/train/cat/1.png", "s/val/cat/1.png")
+    stoker("pack", "s", "out")
+    put("s/train/ant/1.png", "s/test/ant/1.png")
+    before, real, calls = contents("."), getattr(os, call), itertools.count(1)
+
+    def failing_once(*arguments):
+        if next(calls) == failing:
+            raise error
+        return real(*arguments)
+
+    monkeypatch.setattr(os, call, failing_once)
+    assert stoker("pack", "s", "out", "--overwrite")[0] in (2, 130)
+    assert contents(".") == before
+
+
+def test_pack_leaves_no_split_with_another_numbering(stoker, put):
+    put("s/train/cat/1.png", "s/val/cat/1.png")
+    stoker("pack", "s", "out")
+    shutil.rmtree("s/val")
+    assert stoker("pack", "s", "out", "--overwrite")[0] == 0
+    put("s/train/ant/1.png")
+    status, _, err = stoker("pack", "s", "out", "--overwrite")
+    assert status == 2 and "out/val has shards of an earlier run" in err
+
+
+@pytest.mark.parametrize("name", ["out [v2]", "{a,b}", 'it\'s "*" 100%d', "\x1b[2J\n猫"])
+def test_printed_code_runs_whatever_the_names(stoker, put, monkeypatch, name):
+    monkeypatch.setattr("stoker.cli.bench._race", lambda entered, *_: {setting: [1] for setting in entered})
+    shutil.copytree("d", f"in {name}")
+    line = stoker("pack", f"in {name}", name)[1].splitlines()[-1]
+    assert len(list(eval(line, {"stoker": sys.modules["stoker"]}))) == 4
+    for folder, count in ((f"in {name}", 4), (f"in {name}/ant", 2)):
+        text = stoker("bench", folder, "--size", 8, "--augment", "jitter")[1]
+        exec(textwrap.dedent(text.partition("Recommended:\n")[2].partition("The files were")[0]), names := {})
+        batch = next(iter(names["loader"]))
+        assert (batch[0] if count == 4 else batch).shape == (count, 3, 8, 8)
+
+
+@pytest.mark.parametrize(
+    "command", ["check a b {}", "{}", "check {}", "check d --workers {}", "check d --{}", "check d"]
+)
+def test_names_stay_text_in_every_message(stoker, monkeypatch, command):
+    def survey(*_):
+        raise RuntimeError("\x1b[2J")
+
+    monkeypatch.setattr(check, "survey", survey)
+    status, _, err = stoker(*command.format("\x1b[2J").split())
+    assert status in (2, 3) and "\x1b" not in err and r"\x1b[2J" in err

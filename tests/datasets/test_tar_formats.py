@@ -97,7 +97,7 @@ def test_a_file_gets_its_suffix_once(tmp_path, key, file, suffix):
 def test_a_folders_name_is_no_pattern(tmp_path, name):
     (tmp_path / name).mkdir()
     shard = pack(tmp_path / name / "s.tar", [("a.cls", b"1")])
-    locations = [shard, Path(shard).parent] + [tmp_path / name / "*.tar"] * ("{" not in name)
+    locations = [shard, Path(shard).parent, tmp_path / name / "*.tar"]
     assert [labels(TarShards(location)) for location in locations] == [[1]] * len(locations)
 
 

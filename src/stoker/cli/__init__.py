@@ -42,5 +42,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(printable(f"stoker {options.command}: {error}"), file=sys.stderr)
         return _MISUSED
     except Exception:  # Python's own status for this is 1, which here means damaged files.
-        traceback.print_exc()
+        print(*map(printable, traceback.format_exc().split("\n")), sep="\n", end="", file=sys.stderr)
         return _CRASHED

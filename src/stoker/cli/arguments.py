@@ -2,12 +2,17 @@
 
 import argparse
 from collections.abc import Callable
+from typing import NoReturn
 
 from stoker import __version__
+from stoker.inspection.text import printable
 
 AUGMENTATIONS = ("crop", "jitter", "trivial", "rand", "none")
 
-_LAYOUTS = "a folder for each class, a folder of images, or a folder that holds train/ and val/"
+_LAYOUTS = (
+    "a folder for each class, a folder of images, images/ beside masks/ or labels/, or a folder that holds "
+    "train/ and val/"
+)
 _EXAMPLES = """\
 examples:
   stoker check data/train data/val
@@ -18,8 +23,13 @@ examples:
 exit status: 0 done, 1 damaged files, 2 a mistake in the command or its paths, 3 a fault in Stoker"""
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # It may quote any name that a shell's * has matched.
+
+
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
+    top = _Parser(
         prog="stoker",
         description="Check, look at, time and pack a folder of images.",
         epilog=_EXAMPLES,
@@ -55,6 +65,7 @@ def parser() -> argparse.ArgumentParser:
     )
     _add_number(preview, "--count", 16, 1, 256, "how many images")
     _add_number(preview, "--views", 1, 1, 10, "how often each is augmented")
+    preview.add_argument("--exif", action="store_true", help="turn photos upright, as exif=True does")
     _add_pipeline(preview)
 
     bench = command(

@@ -14,9 +14,12 @@ from stoker.base.extras import require
 from stoker.base.progress import progress_bar
 from stoker.cli.contestants import Setting, Work, build, decoders_for, settings
 from stoker.cli.examine import choose, damage_listing
-from stoker.cli.folders import read_splits
+from stoker.cli.folders import Folder, read_splits
 from stoker.cli.outcome import Outcome, UsageError, megabytes
+from stoker.cli.pipelines import augmentation_code
+from stoker.datasets.folder import IMG_EXTENSIONS
 from stoker.engine import usable_cpus
+from stoker.inspection.colours import IMAGENET_MEAN, IMAGENET_STD
 from stoker.inspection.text import counted
 from stoker.loader import DataLoader
 
@@ -71,7 +74,7 @@ def run(options: Namespace) -> Outcome:
         "speedup": best["stoker"] / best["torch"],
         "recommended": recommend(medians, whole),
     }
-    return Outcome(data, [*_report(data, bool(folder.classes)), *skipped])
+    return Outcome(data, [*_report(data, folder), *skipped])
 
 
 def _race(entered: list[Setting], work: Work, rounds: int, torchvision: Any) -> dict[Setting, list[float]]:
@@ -109,7 +112,7 @@ def recommend(rates: dict[Setting, float], decoded_bytes: int) -> dict[str, dict
     return {"loader": loader, "dataset": {"cache": cache} if chosen.cache else {}}
 
 
-def _report(data: dict[str, Any], has_classes: bool) -> list[str]:
+def _report(data: dict[str, Any], folder: Folder) -> list[str]:
     lines = [
         f"{data['folder']}: {data['samples']:,} samples a pass from {counted(data['files'], 'file')}, "
         f"{data['size']} x {data['size']}, batches of {data['batch_size']}, {counted(data['cpus'], 'CPU')}",
@@ -127,17 +130,43 @@ def _report(data: dict[str, Any], has_classes: bool) -> list[str]:
         lines.append(
             f"  {name:<34}{result['num_workers']:>7}{result['samples_per_second']:>11,.0f}  {spread}"
         )
-    loader, dataset = (
-        "".join(f", {name}={value!r}" for name, value in data["recommended"][part].items())
-        for part in ("loader", "dataset")
-    )
-    opening = "ImageFolder(folder, transform" if has_classes else "FileDataset(paths, labels, transform"
     return [
         *lines,
         "",
         f"Without a cache, Stoker's best is {data['speedup']:.1f} times as fast as torch's best.",
         "Recommended:",
-        *([f"  dataset = stoker.datasets.{opening}{dataset})"] if dataset else []),
-        f"  loader = stoker.DataLoader(dataset, batch_size={data['batch_size']}, shuffle=True{loader})",
+        *(f"  {line}" for line in _program(data, folder)),
         "The files were in the system's cache, and no model ran. In training, ask loader.stats().",
+    ]
+
+
+def _program(data: dict[str, Any], folder: Folder) -> list[str]:
+    """Code that makes the recommended loader."""
+    loader, dataset = (
+        "".join(f", {name}={value!r}" for name, value in data["recommended"][part].items())
+        for part in ("loader", "dataset")
+    )
+    steps = [*augmentation_code(data["augment"], data["size"]), "T.ToTensor()"]
+    steps.append(f"T.Normalize({IMAGENET_MEAN}, {IMAGENET_STD})")
+    lines = [
+        "import stoker, stoker.transforms as T",
+        f"folder = {folder.annotations.images if folder.annotations else folder.root!r}",
+        "transform = T.Compose([",
+        *(f"    {step}," for step in steps),
+        "])",
+    ]
+    if folder.classes and all(path.lower().endswith(IMG_EXTENSIONS) for path in folder.samples):
+        empty = ", allow_empty=True" * (len(set(folder.samples.values())) < len(folder.classes))
+        lines.append(f"dataset = stoker.datasets.ImageFolder(folder, transform{dataset}{empty})")
+    else:
+        suffixes = sorted({os.path.splitext(path)[1] for path in folder.samples})
+        lines[0] = "import pathlib, stoker, stoker.transforms as T"
+        lines += [
+            f"paths = sorted(p for p in pathlib.Path(folder).rglob('[!.]*') if p.suffix in {suffixes})",
+            "labels = None  # Or one for each path.",
+            f"dataset = stoker.datasets.FileDataset(paths, labels, transform{dataset})",
+        ]
+    return [
+        *lines,
+        f"loader = stoker.DataLoader(dataset, batch_size={data['batch_size']}, shuffle=True{loader})",
     ]

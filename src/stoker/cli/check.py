@@ -42,7 +42,9 @@ def _report(found: dict[str, Any], is_training: bool) -> list[str]:
         rows |= _sizes(found["sizes"])
     if found["images"] and is_training:
         rows["Normalize"] = _normalize(found["mean"], found["std"])
-    if turned := found["turned_by_exif"]:
+    annotations = found["annotations"]
+    # YoloDetection turns photos by itself.
+    if (turned := found["turned_by_exif"]) and not (annotations and annotations["kind"] == "boxes"):
         rows["Not upright"] = f"{counted(len(turned), 'image')}, such as {turned[0]}: pass exif=True"
     rows["Not images"] = _tally(found["other_files"])
     lines += [f"  {name:<14}{text}" for name, text in rows.items() if text]
@@ -52,12 +54,43 @@ def _report(found: dict[str, Any], is_training: bool) -> list[str]:
     return [
         *lines,
         *_balance(found["classes"]),
-        *listing("Images that ImageFolder leaves out, for their suffix or place:", found["left_out"]),
+        *(_annotations(annotations) if annotations else ()),
+        *listing(
+            "Images that are left out, for their place or for lack of a mask:"
+            if annotations
+            else "Images that ImageFolder leaves out, for their suffix or place:",
+            found["left_out"],
+        ),
+        *listing(
+            "Images that lose values as 8-bit RGB, which stoker.io.read would keep:",
+            ["{path} {loss}".format(**file) for file in found["lost_at_8_bits"]],
+        ),
         *listing(
             f"Duplicates, {counted(len(duplicates), 'group')} with the same pixels:",
             [some(paths) + " (in different classes)" * (paths[0] in across) for paths in duplicates],
         ),
         *damage_listing("Damaged:", (Damaged(**file) for file in found["damaged"])),
+    ]
+
+
+def _annotations(found: dict[str, Any]) -> list[str]:
+    is_masks = found["kind"] == "masks"
+    lines = ["", f"{found['folder']}: {counted(found['files'], 'mask' if is_masks else 'label file')}"]
+    if is_masks:
+        total = sum(found["pixels"].values())
+        shares = (f"{value} ({count / total:.1%})" for value, count in found["pixels"].items())
+        lines.append(f"  {'Values':<14}{some(shares, most=_MOST_CLASSES)}")
+    else:
+        lines.append(f"  {'Objects':<14}{sum(found['objects'].values()):,}")
+        lines.append(f"  {'Without any':<14}{counted(found['images_without_objects'], 'image')}")
+        lines += _bars(found["objects"]) if any(found["objects"].values()) else []
+    return [
+        *lines,
+        *listing("Masks of another size than their image:", found.get("of_another_size", ())),
+        *listing("Left out, as no image has their name:", found["without_image"]),
+        "",
+        "Read them with:",
+        f"  {found['dataset']}",
     ]
 
 
@@ -90,7 +123,15 @@ def _balance(classes: dict[str, int]) -> list[str]:
         return ["", f"The only class is {ranked[0][0]}. If the classes lie inside it, check that folder."]
     if most == fewest:
         return ["", f"Each class has {counted(most, 'image')}: {some(classes, most=10)}"]
-    half = _MOST_CLASSES // 2
+    lines = _bars(classes)
+    if empty := [name for name, count in ranked if not count]:
+        lines.append(f"  Without a sound image, which ImageFolder may refuse: {some(empty)}")
+    return ["", f"Classes have {fewest:,} to {counted(most, 'image')}:", *lines]
+
+
+def _bars(counts: dict[str, int]) -> list[str]:
+    ranked = sorted(counts.items(), key=lambda pair: -pair[1])
+    half, most = _MOST_CLASSES // 2, ranked[0][1]
     shown = ranked if len(ranked) <= _MOST_CLASSES else ranked[:half] + ranked[-half:]
     width = max(len(shortened(name, 40)) for name, _ in shown)
     lines, digits = [], len(f"{most:,}")
@@ -99,9 +140,7 @@ def _balance(classes: dict[str, int]) -> list[str]:
         lines.append(f"  {shortened(name, 40):<{width}}  {count:>{digits},}  {bar}".rstrip())
     if len(shown) < len(ranked):
         lines.insert(half, f"  ... and {len(ranked) - len(shown):,} between")
-    if empty := [name for name, count in ranked if not count]:
-        lines.append(f"  Without a sound image, which ImageFolder may refuse: {some(empty)}")
-    return ["", f"Classes have {fewest:,} to {counted(most, 'image')}:", *lines]
+    return lines
 
 
 def _comparison(found: dict[str, Any], train: str) -> list[str]:

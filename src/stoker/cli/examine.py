@@ -4,12 +4,13 @@ import hashlib
 import math
 import os
 import random
+import re
 import stat
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -22,6 +23,8 @@ from stoker.io.images import Encoded
 
 # Each holds one decoded image.
 _MOST_WORKERS = 16
+
+Found = TypeVar("Found")
 
 
 class Sound(NamedTuple):
@@ -36,6 +39,8 @@ class Sound(NamedTuple):
     digest: bytes
     #: How many pixels have each level, as (3, 256).
     histogram: npt.NDArray[Any]
+    #: What those pixels lose of the stored ones, if anything.
+    loss: str | None
 
 
 class Damaged(NamedTuple):
@@ -44,19 +49,25 @@ class Damaged(NamedTuple):
 
 
 def examine(paths: Sequence[str], workers: int | None = None) -> Iterator[Sound | Damaged]:
-    with closing(_examined(paths, workers)) as files:
+    return in_threads(_examine, paths, workers)
+
+
+def in_threads(look: Callable[[str], Found], paths: Sequence[str], workers: int | None) -> Iterator[Found]:
+    with closing(_examined(look, paths, workers)) as files:
         yield from progress_bar("Decoding", len(paths), "files", files)
 
 
-def _examined(paths: Sequence[str], workers: int | None) -> Generator[Sound | Damaged, None, None]:
+def _examined(
+    look: Callable[[str], Found], paths: Sequence[str], workers: int | None
+) -> Generator[Found, None, None]:
     """In order. Pillow decodes outside the GIL, and only a few files are under way at a time."""
     workers = workers or min(usable_cpus(), _MOST_WORKERS)
-    pending: deque[Future[Sound | Damaged]] = deque()
+    pending: deque[Future[Found]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
         for place in range(len(paths)):
             ahead = paths[place + len(pending) : place + 4 * workers]
-            pending.extend(pool.submit(_examine, path) for path in ahead)
+            pending.extend(pool.submit(look, path) for path in ahead)
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
@@ -67,7 +78,7 @@ def choose(paths: Sequence[str], count: int, seed: int) -> tuple[dict[str, int],
     sound, damaged = {}, []
     shuffled = random.Random(seed).sample(paths, len(paths))
     with (
-        closing(_examined(shuffled, None)) as files,
+        closing(_examined(_examine, shuffled, None)) as files,
         progress_bar("Decoding", min(count, len(paths)), "files") as bar,
     ):
         for file in files:
@@ -87,26 +98,31 @@ def damage_listing(heading: str, damaged: Iterable[Damaged]) -> list[str]:
 
 def _examine(path: str) -> Sound | Damaged:
     try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
-            return Damaged(path, "it is not a regular file")
-        image = Encoded(path).decode()
+        if damaged := irregular(path):
+            return damaged
+        size = os.path.getsize(path)
+        image, loss = Encoded(path).decode_with_loss()
         with Image.open(path) as stored:
             kind, mode = stored.format or "unknown", stored.mode
     except (OSError, Image.DecompressionBombError) as error:
-        return Damaged(path, _cause_of(error, path))
+        return Damaged(path, cause_of(error, path))
     digest = hashlib.sha256(repr(image.size).encode())
     digest.update(image.tobytes())
     histogram = np.reshape(image.histogram(), (3, 256))
-    return Sound(path, status.st_size, kind, mode, image.size, _is_turned(image), digest.digest(), histogram)
+    return Sound(path, size, kind, mode, image.size, _is_turned(image), digest.digest(), histogram, loss)
 
 
-def _cause_of(error: BaseException, path: str) -> str:
+def irregular(path: str) -> Damaged | None:
+    """Opening a pipe would wait for ever."""
+    return None if stat.S_ISREG(os.stat(path).st_mode) else Damaged(path, "it is not a regular file")
+
+
+def cause_of(error: BaseException, path: str) -> str:
     """Without the file's name and the advice, which is for a loader's user."""
     if isinstance(error, FileNotFoundError) and os.path.islink(path):
         return "it is a link to nothing"
     message = getattr(error, "strerror", None) or str(error)
-    return message.removeprefix(f"Cannot decode {path}: ").partition(". Repair or remove")[0]
+    return re.sub(rf"^(Cannot \w+ )?{re.escape(path)}[:,]? ", "", message).partition(". Repair ")[0]
 
 
 def _is_turned(image: Image.Image) -> bool:

@@ -14,3 +14,13 @@ def augmentation(transforms: Any, name: str, size: int) -> list[Any]:
         "rand": [transforms.RandAugment()],
     }
     return [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip(), *extra[name]]
+
+
+def augmentation_code(name: str, size: int) -> list[str]:
+    """The same steps as code, in which the module is `T`."""
+    return augmentation(_Code(), name, size)
+
+
+class _Code:
+    def __getattr__(self, name: str) -> Any:
+        return lambda *arguments: f"T.{name}({', '.join(map(repr, arguments))})"

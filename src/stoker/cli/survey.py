@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker.cli.annotations import MOST_VALUES, Annotations
 from stoker.cli.examine import Damaged, examine
 from stoker.cli.folders import Folder
 
@@ -14,7 +15,7 @@ Copies = dict[bytes, list[str]]
 
 def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]:
     """Every image is decoded, but all other figures are those of the sound samples alone."""
-    damaged, turned = [], []
+    damaged, turned, losses, size_of = [], [], [], {}
     copies: Copies = defaultdict(list)
     classes = dict.fromkeys(folder.classes, 0)
     modes, formats = Counter[str](), Counter[str]()
@@ -36,10 +37,17 @@ def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]
         stored += file.file_size
         if file.turned:
             turned.append(file.path)
+        if file.loss:
+            losses.append({"path": file.path, "loss": file.loss})
+        size_of[file.path] = file.size
+    annotations = None
+    if folder.annotations is not None:
+        annotations, bad = _survey_annotations(folder.annotations, size_of, workers)
+        damaged += [file._asdict() for file in bad]
     duplicates = [paths for paths in copies.values() if len(paths) > 1]
     return {
         "folder": folder.root,
-        "files": len(folder.samples) + len(folder.strays),
+        "files": len(folder.samples) + len(folder.strays) + (annotations["files"] if annotations else 0),
         "images": sizes.total(),
         "bytes": stored,
         "damaged": damaged,
@@ -53,9 +61,44 @@ def survey(folder: Folder, workers: int | None) -> tuple[dict[str, Any], Copies]
         "formats": dict(formats.most_common()),
         **_moments(histogram),
         "turned_by_exif": turned,
+        "lost_at_8_bits": losses,
+        "annotations": annotations,
         "left_out": folder.strays,
         "other_files": dict(folder.others.most_common()),
     }, copies
+
+
+def _survey_annotations(
+    annotations: Annotations, size_of: dict[str, tuple[int, int]], workers: int | None
+) -> tuple[dict[str, Any], list[Damaged]]:
+    """Those of the sound images."""
+    found = annotations.examine(list(size_of), workers)
+    sound = {image: file for image, file in found.items() if not isinstance(file, Damaged)}
+    counts = Counter[Any]()
+    for file in sound.values():
+        counts.update(file.counts)
+    arguments = "".join(f", {name}={value!r}" for name, value in annotations.arguments(counts).items())
+    figures = {
+        "kind": annotations.kind,
+        "folder": annotations.folder,
+        "files": len(found),
+        "without_image": annotations.pairs.lone_annotations,
+        "dataset": f"stoker.datasets.{annotations.dataset.__name__}({annotations.root!r}{arguments})",
+    }
+    if annotations.kind == "masks":
+        figures["pixels"] = {str(value): count for value, count in counts.most_common(MOST_VALUES)}
+        figures["of_another_size"] = [
+            file.path for image, file in sound.items() if file.size != size_of[image]
+        ]
+    else:
+        names = annotations.description.classes or list(map(str, range(max(counts, default=-1) + 1)))
+        figures["objects"] = objects = dict.fromkeys(names, 0)
+        for label, count in counts.items():
+            objects[names[label]] += count
+        figures["images_without_objects"] = (
+            len(size_of) - len(found) + sum(not file.counts for file in sound.values())
+        )
+    return figures, [file for file in found.values() if isinstance(file, Damaged)]
 
 
 def compare(train: Folder, other: Folder, train_copies: Copies, other_copies: Copies) -> dict[str, Any]:

@@ -51,6 +51,9 @@ def list_shards(patterns: Location | Iterable[Location], options: Mapping[str, A
 def expand_braces(pattern: str) -> list[str]:
     if os.path.exists(pattern):  # Then the braces are part of the name.
         return [pattern]
+    folder, name = os.path.split(pattern)
+    if "{" in folder and os.path.isdir(folder):
+        return [os.path.join(folder, each) for each in expand_braces(name)]
     # braceexpand lists each range whole before it gives a first name, so a vast one is refused unread.
     vast = any(abs(int(last) - int(first)) >= MAX_SHARDS for first, last in _RANGE.findall(pattern))
     try:
@@ -72,7 +75,9 @@ def _matches(name: str, options: Mapping[str, Any]) -> list[str]:
             found = [file for file in files if file.lower().endswith(SHARD_SUFFIXES)]
         elif "*" in name:
             # Brackets may be part of a folder's name.
-            literal = "*".join(map(glob.escape, name.split("*")))
+            folder, base = os.path.split(name)
+            parts = [folder] if os.path.isdir(folder) else folder.split("*")
+            literal = os.path.join("*".join(map(glob.escape, parts)), base)
             found = glob.glob(literal, recursive=True) or glob.glob(name, recursive=True)
         else:
             return [name]
