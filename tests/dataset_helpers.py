@@ -5,6 +5,7 @@ import torch
 from PIL import Image
 from torch.utils.data import default_collate
 
+from stoker.base.context import plain_path
 from stoker.fastpaths import find_fusion
 
 
@@ -45,10 +46,12 @@ def seeded(read):
 
 
 def assert_fused_as_read(dataset, indices):
-    """Whole batches are on offer, and each fast path gives what `__getitem__` gives."""
+    """Whole batches are on offer, and each fast path gives what `__getitem__` gives without the core."""
     fusion = find_fusion(dataset)
     assert fusion.batch is not None, fusion.reasons
-    expected = seeded(lambda: default_collate([dataset[index] for index in indices]))
+    with plain_path():
+        expected = seeded(lambda: default_collate([dataset[index] for index in indices]))
+    assert_same(seeded(lambda: default_collate([dataset[index] for index in indices])), expected)
     assert_same(seeded(lambda: fusion.batch(np.array(indices))), expected)
     if fusion.sample is not None:
         assert_same(seeded(lambda: default_collate([fusion.sample(index) for index in indices])), expected)

@@ -1,6 +1,9 @@
 """Pipelines that look like the usual ones and do something else."""
 
+import contextlib
 import functools
+import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +15,7 @@ from torchvision import transforms as classic
 from torchvision.transforms import v2
 
 import stoker
-from stoker import datasets
+from stoker import datasets, fastpaths
 from stoker import transforms as T
 from stoker.transforms.adoption import adopt
 
@@ -84,6 +87,83 @@ def test_a_class_that_is_patched_between_epochs_is_obeyed(root, monkeypatch, lib
     disguised = functools.wraps(getattr(library.RandomCrop, method))(patch)
     monkeypatch.setattr(library.RandomCrop, method, staticmethod(disguised))
     assert load(dataset)[0][0].shape == (2, 3, 5, 5)
+
+
+def patch_base_class(step):
+    forward = v2.Transform.forward
+    return mock.patch.object(v2.Transform, "forward", lambda self, x: forward(self, x) // 2)
+
+
+def change_class(step):
+    step.__class__ = type("Black", (type(step),), {"forward": lambda self, x: x * 0})
+    return contextlib.nullcontext()
+
+
+@pytest.mark.parametrize("when", ["between epochs", "in mid-epoch"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        patch_base_class,
+        change_class,
+        lambda step: torch.nn.modules.module.register_module_forward_hook(lambda _, x, out: out // 2),
+        lambda step: mock.patch.object(step, "_call_kernel", lambda _, x: x // 2),
+        lambda step: mock.patch.object(type(step), "transform", lambda self, x, _: x // 2),
+    ],
+)
+def test_any_other_change_to_what_a_step_runs_is_obeyed(root, change, when):
+    flip = v2.RandomHorizontalFlip(1)
+    dataset = torchvision.datasets.ImageFolder(root, v2.Compose([v2.PILToTensor(), flip]))
+    batches, unchanged = iter(loader := stoker.DataLoader(dataset)), dataset[1][0]
+    next(batches)
+    with change(flip):
+        changed = next(batches)[0][0] if when == "in mid-epoch" else list(loader)[1][0][0]
+        assert torch.equal(changed, dataset[1][0]) and not torch.equal(changed, unchanged)
+
+
+def test_a_function_that_is_patched_between_epochs_is_obeyed(root, monkeypatch):
+    steps = classic.Compose([classic.RandomHorizontalFlip(1), classic.PILToTensor()])
+    loader = stoker.DataLoader(torchvision.datasets.ImageFolder(root, steps), 2)
+    ((flipped, _),) = loader
+    monkeypatch.setattr(classic.functional, "hflip", lambda image: image)
+    assert torch.equal(next(iter(loader))[0], flipped.flip(-1))
+
+
+def test_a_dataset_is_recognised_once_for_each_iterator_and_again_when_it_changes(root, monkeypatch):
+    monkeypatch.setattr(fastpaths, "recognise", spy := mock.Mock(wraps=fastpaths.recognise))
+    folder = datasets.ImageFolder(root, T.Compose([T.CenterCrop(8), T.ToTensor()]))
+    batches = iter(stoker.DataLoader(torch.utils.data.Subset(folder, [0] * 9)))
+    next(batches)
+    spy.reset_mock()
+    assert [next(batches)[0].shape[-1] for _ in range(3)] == [8] * 3 and spy.call_count == 0
+    folder.transform.transforms[0].size = (6, 6)
+    assert [next(batches)[0].shape[-1] for _ in range(2)] == [6] * 2 and spy.call_count == 1
+    folder.transform = T.ToTensor()
+    assert [next(batches)[0].shape[-1] for _ in range(2)] == [24] * 2 and spy.call_count == 2
+
+
+@pytest.mark.parametrize("name", ["ResNet50_Weights.DEFAULT", "EfficientNet_B0_Weights.IMAGENET1K_V1"])
+def test_the_transforms_of_a_classifiers_weights_are_fused_exactly(root, name):
+    dataset = torchvision.datasets.ImageFolder(root, torchvision.models.get_weight(name).transforms())
+    loader = stoker.DataLoader(dataset, 2)
+    for crop_size in [224], [100]:
+        dataset.transform.crop_size = crop_size
+        assert_same(list(loader), list(torch.utils.data.DataLoader(dataset, 2)))
+        assert loader.explain().fused and not loader.explain().reasons
+
+
+def test_a_bad_file_draws_nothing_whether_or_not_it_comes_by_a_cache(tmp_path):
+    (folder := tmp_path / "cat").mkdir()
+    for number in range(4):
+        Image.fromarray(NOISE[0]).save(folder / f"{number}.jpg", quality=99)
+    os.truncate(folder / "1.jpg", 900)
+
+    def batches(**options):
+        dataset = datasets.ImageFolder(tmp_path, T.Compose([T.RandomCrop(8), T.ToTensor()]), **options)
+        ((images, _),) = stoker.DataLoader(dataset, 4, seed=0, on_error="skip")
+        assert len(images) == 3
+        return images
+
+    assert_same(batches(), batches(cache="1MB"))
 
 
 @pytest.mark.parametrize("steps", [[T.PILToTensor()], [v2.CenterCrop(8), T.ToTensor()]])

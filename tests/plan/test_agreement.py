@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from stoker import transforms as T
+from stoker.base.context import plain_path
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms.plan import plan_for
 
@@ -117,7 +118,8 @@ def test_fusing_changes_no_bit_and_no_draw(name, make_images, mode):
     assert plan.whole
     assert bool(plan.reasons) == (name in SEVERAL_CALLS)
 
-    expected, state = seeded(lambda: [plain_loop(steps, image.decode()) for image in each])
+    with plain_path():
+        expected, state = seeded(lambda: [plain_loop(steps, image.decode()) for image in each])
     batch, state_after_batch = seeded(lambda: plan.fill(images))
     assert type(batch) is torch.Tensor
     torch.testing.assert_close(batch, torch.stack(expected), rtol=0, atol=0)

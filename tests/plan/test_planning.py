@@ -7,8 +7,10 @@ import pytest
 import torch
 import torchvision.transforms
 from PIL import Image
+from torchvision.transforms import v2
 
 from stoker import transforms as T
+from stoker import tv_tensors
 from stoker.base.context import TaskContext, current
 from stoker.base.fusion import Unscaled
 from stoker.io.images import Decoded, Encoded, Rows
@@ -122,6 +124,14 @@ def test_compose_reads_a_path_or_bytes_unless_the_first_step_is_the_users(photo)
         assert torch.equal(steps(source), expected)
     assert torch.equal(T.Compose([Image.open, steps])(photo), expected)
     assert T.Compose([str.upper])("text") == "TEXT"
+
+
+@pytest.mark.parametrize("as_one_argument", [False, True])
+def test_compose_decodes_a_path_that_comes_with_a_mask(photo, as_one_argument):
+    steps, image = T.Compose([T.CenterCrop(6), T.ToImage()]), Image.open(photo)
+    mask = tv_tensors.Mask(torch.arange(image.height * image.width).view(image.height, image.width))
+    result = steps((photo, mask)) if as_one_argument else steps(str(photo), mask)
+    torch.testing.assert_close(result, v2.Compose([v2.CenterCrop(6), v2.ToImage()])(image, mask))
 
 
 @pytest.mark.parametrize("step", [T.Identity(), T.GaussianBlur(3)])

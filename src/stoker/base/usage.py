@@ -59,7 +59,7 @@ class Usage:
             return "Report the fast path that failed."
         if self.images and self.native_share < 0.5:
             ((kind, _),) = self.pillow_images.most_common(1)
-            return f"Pillow decodes most files ({kind}). Save them as ordinary JPEG, or cache the pixels."
+            return f"Pillow decodes most files ({kind}). Save them as RGB JPEG, PNG or WebP, or cache them."
         common = [end for end, count in self.deferral_ends.most_common() if 4 * count >= self.images]
         if end := next((end for end in common if end.whole_file), None):
             return f"{end} needs each image at full size. Crop or resize the PIL image before that call."

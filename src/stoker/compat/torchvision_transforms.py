@@ -5,18 +5,30 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 
 from stoker.compat.torch_modules import is_altered, is_foreign
 
 _CLASSIC = ("torchvision.transforms.transforms", "torchvision.transforms.autoaugment")
+_PRESETS = "torchvision.transforms._presets"
 
 
 def is_untouched(step: Any) -> bool:
     """Whether this is one of torchvision's transforms, with no subclass, hook or patch."""
-    if not (_is_v2(step) or type(step).__module__ in _CLASSIC):
+    if not (_is_v2(step) or type(step).__module__ in (*_CLASSIC, _PRESETS)):
         return False
     functions = sys.modules["torchvision.transforms" + ".v2" * _is_v2(step) + ".functional"]
     return not is_altered(step) and not any(map(is_foreign, vars(functions).values()))
+
+
+def steps_of_preset(step: Any) -> Any:
+    """What a classifier's `weights.transforms()` does to a PIL image, as a Compose. Otherwise None."""
+    if type(step).__name__ != "ImageClassification" or not is_untouched(step):
+        return None
+    T = sys.modules["torchvision.transforms"]
+    resize = T.Resize(step.resize_size, step.interpolation, antialias=step.antialias)
+    scale = [T.PILToTensor(), T.ConvertImageDtype(torch.float), T.Normalize(step.mean, step.std)]
+    return T.Compose([resize, T.CenterCrop(step.crop_size), *scale])
 
 
 def arguments_of(step: Any, names: Iterable[str]) -> dict[str, Any]:

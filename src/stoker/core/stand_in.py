@@ -89,12 +89,13 @@ def accelerated(kind: type, fast: Callable[..., Any], trial: Trial) -> Callable[
         stand_in = StandIn(f"{plain.__module__}.{plain.__name__}", plain, fast, trial)
 
         @functools.wraps(plain)
-        def wrapper(image: Any, *args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            image, context = args[0] if args else None, current.context
             if kind is torch.Tensor:
-                suits = type(image) is kind and current.context.fuse and not is_traced() and image.is_cpu
+                suits = type(image) is kind and context.fuse and not is_traced() and args[0].is_cpu
             else:
-                suits = isinstance(image, kind) and current.context.deferral is not None
-            return stand_in.call((image, *args), kwargs) if suits else plain(image, *args, **kwargs)
+                suits = isinstance(image, kind) and context.deferral is not None
+            return stand_in.call(args, kwargs) if suits else plain(*args, **kwargs)
 
         return cast(Function, wrapper)
 

@@ -117,10 +117,10 @@ def saturation(image: Any, saturation_factor: float) -> Any:
 
 
 def hue(image: Any, hue_factor: float, by_hsv: bool = False) -> Any:
-    """torchvision goes by way of HSV, and ends in planes. Stoker's `adjust_hue` rounds otherwise."""
-    if (layout := _channels_last(image)) is None or not is_number(hue_factor, -0.5, 0.5):
+    """torchvision goes by way of HSV. Stoker's `adjust_hue` rounds otherwise. Both end in planes."""
+    if _channels_last(image) is None or not is_number(hue_factor, -0.5, 0.5):
         return NotImplemented
-    return _run(image, (op.TENSOR_HUE, hue_factor, by_hsv), layout and not by_hsv)
+    return _run(image, (op.TENSOR_HUE, hue_factor, by_hsv), channels_last=False)
 
 
 def to_dtype(image: Any, dtype: Any = torch.float32, scale: Any = False) -> Any:

@@ -9,26 +9,26 @@ from stoker.base.usage import DeferralEnd
 from stoker.deferred.pixels import DeferredPixels
 
 _TRANSFORMS = ("torchvision.transforms", "stoker.transforms")
-_LIBRARIES = ("PIL.", "torch.", "torchvision.", "numpy", "stoker.", "contextlib")
-_ENTRIES = ("forward", "transform", "__call__")
-_CONTAINERS = ("Compose", "Chain", "RandomApply", "RandomChoice", "RandomOrder")
+_LIBRARIES = ("PIL.", "torch.", "torchvision.", "transformers.", "numpy", "stoker.", "contextlib")
+_ENTRIES = (".forward", ".transform", ".__call__", "._operate")
+_CONTAINERS = ("Compose", "Container", "Lambda", "RandomApply", "RandomChoice", "RandomOrder")
 _PLAIN_NAMES = {"Image.__array_interface__": "numpy.array"}
 
 
 def note_ending(pixels: DeferredPixels, stays_image: bool, call: str | None = None) -> None:
-    """Count the running call. `stays_image` says that the image stays an image, and Pillow does the rest."""
+    """Count the running call, under the name of its transform or else of the outermost function of Pillow."""
     if current.context.deferral is None:
         return
     frame: FrameType | None = sys._getframe(1)
     outermost = transform = None
-    while frame and (module := frame.f_globals.get("__name__", "")).startswith(_LIBRARIES):
+    while frame and (module := frame.f_globals.get("__name__") or "").startswith(_LIBRARIES):
         if module.startswith("PIL."):
             outermost = frame.f_code.co_qualname
         elif module.startswith("stoker.engine"):
             frame = None
             break
-        elif not transform and module.startswith(_TRANSFORMS) and frame.f_code.co_name in _ENTRIES:
-            transform = type(frame.f_locals.get("self")).__name__
+        elif not transform and module.startswith(_TRANSFORMS) and frame.f_code.co_qualname.endswith(_ENTRIES):
+            transform = frame.f_code.co_qualname.partition(".")[0]
         frame = frame.f_back
     place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
     if transform in _CONTAINERS:

@@ -71,7 +71,9 @@ def load_file(image: ImageFile.ImageFile) -> Any:
 def is_untouched(image: Any) -> bool:
     """Whether this is a still image of the three formats that is not loaded, and whose tile is as opened."""
     kind = type(image)
-    if kind not in (_Jpeg, _Png, _Webp) or not isinstance(image.fp, io.IOBase) or max(image.size) > MAX_SIDE:
+    if kind not in (_Jpeg, _Png, _Webp) or max(image.size) > MAX_SIDE:
+        return False
+    if not isinstance(getattr(image, "fp", None), io.IOBase):  # A copied or unpickled image has none.
         return False
     if kind is _Webp:
         return vars(image).get(_WEBP_FRAME) == -1 and not image.is_animated and not image.tile

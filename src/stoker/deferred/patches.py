@@ -73,7 +73,7 @@ class Hook:
     def wrapper(self, function: Any) -> Any:
         """What takes the place of `function`. A function that the user has put there stays."""
         if function not in self._wrappers:
-            is_the_librarys = home_of(function).startswith(("PIL.", "torchvision."))
+            is_the_librarys = home_of(function).startswith(("PIL.", "torchvision.", "transformers."))
             self._wrappers[function] = self._wrap(function) if is_the_librarys else function
         return self._wrappers[function]
 

@@ -178,6 +178,8 @@ def _crop(self: Image.Image, box: Any = None) -> Any:
 def _expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Any:
     sides = border * (4 // len(border)) if type(border) is tuple and border else (border,) * 4
     colour = _as_colour(fill, image)
+    if "transparency" in image.info:
+        return NotImplemented
     if colour is None or len(sides) != 4 or not all(type(side) is int and side >= 0 for side in sides):
         return NotImplemented
     left, top, right, bottom = sides
@@ -257,12 +259,13 @@ def _transform(
         return NotImplemented
     if not (isinstance(data, tuple | list) and len(data) == 6 and all(is_number(n, -1e6, 1e6) for n in data)):
         return NotImplemented
-    matrix = tuple(data)
+    matrix, info = tuple(data), copy_of_info(self)  # As it is before loading, which may add to it.
     return derive(
         self,
         (op.WARP, *matrix, filter, *colour, size[1], size[0]),
         lambda image: image.transform(size, Image.Transform.AFFINE, matrix, resample, fill, fillcolor),
         size=size,
+        info=info,
         costly=filter != op.NEAREST,
     )
 
@@ -320,11 +323,10 @@ def _enhanced(image: Image.Image, operation: int, factor: float, info: dict[Any,
 
 def _prepare(operation: int, enhancer: Any, image: Image.Image) -> Any:
     """An enhancer blends the image with a "degenerate" one, which is what a factor of 0 gives."""
-    if (
-        pixels_of(image) is None
-        or "transparency" in image.info
-        or (operation, image.mode) == (op.SATURATION, "L")
-    ):
+    if "transparency" in image.info or (operation, image.mode) == (op.SATURATION, "L"):
+        return NotImplemented
+    # Brightness alone leaves a file unread until it is applied.
+    if (deferred_pixels(image) if operation == op.BRIGHTNESS else pixels_of(image)) is None:
         return NotImplemented
     enhancer.image = image
     if operation == op.SATURATION:

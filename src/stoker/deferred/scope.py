@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image
 
 from stoker.base.context import current
-from stoker.deferred import pillow, torchvision
+from stoker.deferred import pillow, torchvision, transformers
 from stoker.deferred.images import MEMORY, RenderOnTouch, load
 from stoker.deferred.patches import Patch, Patches
 from stoker.deferred.pixels import Reuse
@@ -74,6 +74,7 @@ def _stand_ins() -> Iterator[Patch]:
     yield from pillow.patches()
     if "torchvision.transforms.functional" in sys.modules:
         yield from torchvision.patches()
+        yield from transformers.patches()
 
 
 _WATCH = Patches(lambda: [Patch(Image.Image, "__init__", _watching(Image.Image.__init__))])

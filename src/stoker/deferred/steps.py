@@ -8,26 +8,37 @@ from PIL import Image
 
 from stoker.core import program as op
 from stoker.core import tensors
-from stoker.core.render import render, unit_output
+from stoker.core.render import bytes_output, render, unit_output
 from stoker.deferred.endings import note_ending
-from stoker.deferred.images import is_plain_image, program_of
+from stoker.deferred.images import is_plain_image, is_worth_the_core, program_of
 from stoker.deferred.pillow import derive, on_images, pixels_of
 
 HUE_TRIAL = on_images((0.1,), (-0.37,), channels=(3,))
 
 
-def to_tensor(pic: Any) -> Any:
-    if torch.get_default_dtype() is not torch.float32 or not is_plain_image(pic):
+def as_tensor(image: Any, call: str, channels_last: bool, dtype: torch.dtype = torch.uint8) -> Any:
+    """A (C, H, W) tensor of bytes, or of floats from 0 to 1."""
+    if not is_plain_image(image) or not is_worth_the_core(*image.size) or min(image.size) < 2:
         return NotImplemented
-    if min(pic.size) < 2:  # torch gives these strides of its own.
-        return NotImplemented
-    if (pixels := pixels_of(pic)) is not None:
-        note_ending(pixels, stays_image=False, call="to_tensor")
-    program = program_of(pic)
-    grey = program.channels == 1
-    tensor, out = tensors.empty((program.channels, program.height, program.width), torch.float32, grey)
-    render([program], unit_output(program.channels, grey, divides=True), out)
+    if (pixels := pixels_of(image)) is not None:
+        note_ending(pixels, stays_image=False, call=call)
+    program = program_of(image)
+    channels = program.channels
+    channels_last |= channels == 1
+    tensor, out = tensors.empty((channels, program.height, program.width), dtype, channels_last)
+    as_bytes = dtype is torch.uint8
+    output = bytes_output(channels, channels_last) if as_bytes else unit_output(channels, channels_last, True)
+    render([program], output, out)
     return tensor
+
+
+def to_tensor(pic: Any) -> Any:
+    is_usual = torch.get_default_dtype() is torch.float32
+    return as_tensor(pic, "to_tensor", False, torch.float32) if is_usual else NotImplemented
+
+
+def pil_to_tensor(pic: Any) -> Any:
+    return as_tensor(pic, "pil_to_tensor", channels_last=True)
 
 
 def turn_hue(img: Any, hue_factor: Any, keeps_info: bool = True) -> Any:
@@ -36,7 +47,13 @@ def turn_hue(img: Any, hue_factor: Any, keeps_info: bool = True) -> Any:
     if "transparency" in img.info:
         return NotImplemented
     shift = int(hue_factor * 255)
-    return derive(img, (op.HUE, shift), lambda image: shift_hue(image, shift), info=None if keeps_info else {}, costly=True)
+    return derive(
+        img,
+        (op.HUE, shift),
+        lambda image: shift_hue(image, shift),
+        info=None if keeps_info else {},
+        costly=True,
+    )
 
 
 def shift_hue(image: Image.Image, shift: int) -> Image.Image:

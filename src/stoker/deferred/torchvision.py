@@ -12,7 +12,7 @@ from PIL import Image
 from stoker.core import program as op
 from stoker.core import tensors
 from stoker.core.stand_in import Trial, is_traced, on_tensors
-from stoker.deferred import steps
+from stoker.deferred import iou_crop, steps
 from stoker.deferred.patches import Hook, Patch, look_up
 from stoker.deferred.pillow import derive, on_images, pixels_of
 
@@ -56,7 +56,11 @@ def _resize(
     ):
         return NotImplemented
     filter = getattr(interpolation, "value", interpolation)
-    return NotImplemented if image.shape[-2:] == tuple(size) else tensors.resize(image, size, filter, keeps_layout=True)
+    return (
+        NotImplemented
+        if image.shape[-2:] == tuple(size)
+        else tensors.resize(image, size, filter, keeps_layout=True)
+    )
 
 
 def _resize_trial(resize: Callable[..., Any]) -> Any:
@@ -68,9 +72,13 @@ def _on_tensors(fast: Callable[..., Any], trial: Trial) -> Hook:
     return Hook(lambda *args, **kwargs: NotImplemented if is_traced() else fast(*args, **kwargs), trial)
 
 
+_PIL_TO_TENSOR = Hook(steps.pil_to_tensor, on_images(()))
+_IOU_CROP = Hook(iou_crop.make_params, iou_crop.trial)
+
 #: The module and the name of a function, and its stand-in.
 _HOOKS = [
     (_CLASSIC, "to_tensor", Hook(steps.to_tensor, on_images(()))),
+    *[(module, "pil_to_tensor", _PIL_TO_TENSOR) for module in (_CLASSIC, _V2, f"{_V2}._type_conversion")],
     (_ON_IMAGES, "adjust_hue", Hook(functools.partial(steps.turn_hue, keeps_info=False), steps.HUE_TRIAL)),
     (_ON_IMAGES, "to_grayscale", Hook(_to_grayscale, on_images((3,)))),
     (_ON_TENSORS, "normalize", _on_tensors(tensors.normalize, tensors.NORMALIZE_TRIAL)),
@@ -96,6 +104,9 @@ _HOOKS = [
 
 
 def patches() -> Iterator[Patch]:
+    crop = getattr(sys.modules.get("torchvision.transforms.v2"), "RandomIoUCrop", None)
+    if crop is not None and "make_params" in vars(crop):
+        yield _IOU_CROP.patch(crop, "make_params")
     for module, name, hook in _HOOKS:
         if not hasattr(owner := sys.modules.get(module), name):
             continue

@@ -42,6 +42,7 @@ def white(dtype: torch.dtype) -> int:
     return 1 if dtype.is_floating_point or dtype == torch.bool else torch.iinfo(dtype).max
 
 
+@accelerated(PIL.Image.Image, steps.pil_to_tensor, on_images(()))
 def pil_to_tensor(pic: PIL.Image.Image) -> torch.Tensor:
     """A (C, H, W) copy of the pixels, with their own dtype and values."""
     if not isinstance(pic, PIL.Image.Image):
@@ -70,7 +71,7 @@ def to_image(inpt: Any) -> Any:
     if isinstance(inpt, np.ndarray):
         inpt = tensor_from_array(inpt).contiguous()
     elif isinstance(inpt, PIL.Image.Image):
-        inpt = tensor_from_pillow(inpt)
+        inpt = pil_to_tensor(inpt)
     elif not isinstance(inpt, torch.Tensor):
         raise not_an_image(inpt)
     return tv_tensors.Image(inpt)

@@ -9,14 +9,14 @@ from PIL import Image
 
 from stoker.base.context import current, plain_path
 from stoker.base.fusion import Unscaled
-from stoker.compat.torchvision_transforms import differs_on_tensors
+from stoker.compat.torchvision_transforms import differs_on_tensors, steps_of_preset
 from stoker.core.sources import holds_image
 from stoker.deferred.images import deferred_pixels
 from stoker.deferred.scope import Deferral
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms import conversion, detection, geometry, mixing
 from stoker.transforms.base import Transform, is_stock
-from stoker.transforms.containers import Container
+from stoker.transforms.containers import Chain, Container
 from stoker.transforms.plan.channels_last import is_marked
 from stoker.transforms.plan.ending import form_after
 from stoker.transforms.plan.filling import render_batch, render_sample, unequal_shapes
@@ -27,6 +27,8 @@ from stoker.transforms.plan.sources import decode, suits_core
 from stoker.transforms.plan.steps import Step, flattened, known
 from stoker.tv_tensors.kinds import plain
 
+_UNKNOWN = "has no twin"
+
 
 class Plan:
     """Gives what calling the steps one by one gives, from the same random keys."""
@@ -35,12 +37,12 @@ class Plan:
         self._snapshot: Snapshot | None = None
         steps = [] if transform is None else list(flattened(transform))
         self._stages: list[Run | Step] = []
-        reasons = []
+        self._obstacles: list[tuple[Step, str]] = []
         run, form = Run(), Form.PILLOW
         twins = []
         for step in steps:
             if step.twin is None:
-                why: str | None = step.why_unknown
+                why: str | None = _UNKNOWN
             elif form is not Form.PILLOW and differs_on_tensors(step.original):
                 why, step = "treats tensors in a way of its own", Step(step.original, None)
             elif form is Form.PILLOW or run.steps:
@@ -48,7 +50,7 @@ class Plan:
             else:
                 why = "is given a tensor by a step that is not fused"
             if why:
-                reasons.append(f"{step.name} runs sample by sample: it {why}.")
+                self._obstacles.append((step, why))
                 self._stages.append(step)
                 run = Run()
             elif len(run.steps) == 1:
@@ -58,12 +60,36 @@ class Plan:
 
         #: Whether no code of the user's runs and the result is one tensor, as `fill` requires.
         self.whole = form is not Form.PILLOW and all(map(_gives_one_image, twins))
-        #: Whether the steps make of a uint8 NumPy image what they make of a PIL one.
-        self.takes_arrays = all(_takes_arrays(step.original) for step in steps)
-        if form is Form.PILLOW and None not in twins:
+        self._steps, self._form = steps, form
+        self._for_tensors: dict[type, Plan | None] = {}
+
+    @property
+    def fused(self) -> tuple[str, ...]:
+        return tuple(stage.name for stage in self._stages if isinstance(stage, Run))
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        reasons = [
+            f"{step.name} runs sample by sample: it {step.why_unknown if why is _UNKNOWN else why}."
+            for step, why in self._obstacles
+        ]
+        if self._form is Form.PILLOW and all(step.twin is not None for step in self._steps):
             reasons.append("The transform ends in no tensor, so images are not written into the batch.")
-        self.reasons = tuple(reasons)
-        self.fused = tuple(stage.name for stage in self._stages if isinstance(stage, Run))
+        return tuple(reasons)
+
+    @property
+    def takes_arrays(self) -> bool:
+        """Whether the steps make of a uint8 NumPy image what they make of a PIL one."""
+        return all(_takes_arrays(step.original) for step in self._steps)
+
+    def for_tensors(self, to_tensor: type[Transform]) -> "Plan | None":
+        """The plan for uint8 tensors such as `to_tensor` makes, if it is one run that ends in floats."""
+        if to_tensor not in self._for_tensors:
+            plan = Plan(Chain([to_tensor(), *[step.original for step in self._steps]]))
+            is_one_run = plan.whole and not plan._obstacles and plan._form is Form.VALUES
+            # torchvision's steps make their own draws on tensors.
+            self._for_tensors[to_tensor] = plan if is_one_run and self.takes_arrays else None
+        return self._for_tensors[to_tensor]
 
     def is_current(self) -> bool:
         """Whether the transform is still as it was. Only a kept plan knows."""
@@ -179,11 +205,13 @@ def kept_plan(transform: Any) -> Plan | None:
 
 def new_plan(transform: Any) -> Plan | None:
     """Replace the kept plan. Stoker's transforms hold theirs; for torchvision's, the caller must."""
-    if known(transform) is None:
+    preset = steps_of_preset(transform)
+    if preset is None and known(transform) is None:
         return None
     snapshot = Snapshot()
-    snapshot.watch_steps(transform)
-    plan = _plans[id(transform)] = Plan(transform)
+    watch = snapshot.watch_steps if preset is None else snapshot.watch_settings
+    watch(transform)
+    plan = _plans[id(transform)] = Plan(preset or transform)
     plan._snapshot = snapshot
     if isinstance(transform, Transform):
         transform._plan = plan

@@ -37,20 +37,21 @@ class Snapshot:
         self._copies.append(items.copy())
 
     def watch_steps(self, step: Any) -> None:
-        """Notice any change to a transform or to those within it, an edit to a list of means included."""
+        """Notice any change to a transform or to those within it."""
         if (twin := known(step)) is None:
             return
-        self._watch_class(step)
-        self._watch_deeply(vars(step))
+        self.watch_settings(step)
         if isinstance(twin, Container):
             if isinstance(twin.transforms, torch.nn.Module):
-                self._watch_deeply(vars(twin.transforms))
+                self.watch_settings(twin.transforms)
             for child in twin.transforms:
                 self.watch_steps(child)
 
-    def _watch_deeply(self, attributes: dict[str, Any]) -> None:
-        self._live.append(attributes)
-        self._copies.append(_copy(attributes))
+    def watch_settings(self, step: Any) -> None:
+        """Notice any change to its attributes, an edit to a list of means included."""
+        self._watch_class(step)
+        self._live.append(vars(step))
+        self._copies.append(_copy(vars(step)))
 
     def _watch_class(self, holder: Any) -> None:
         self._objects.append(holder)

@@ -1,0 +1,279 @@
+"""What is deferred, what is reported, and that nothing of it outlasts a task."""
+
+import gc
+import io
+import pickle
+import sys
+import threading
+import weakref
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from deferred_helpers import Calling, encoded, in_task, picture, summary
+from PIL import Image, ImageFilter
+from torchvision import transforms as classic
+from torchvision.transforms import v2
+
+import stoker
+from stoker import _native
+from stoker import transforms as T
+from stoker.core import stand_in
+from stoker.deferred import pillow, steps
+
+JPEG = encoded(picture(size=(320, 240)))
+
+
+def photo():
+    return Image.open(io.BytesIO(JPEG)).convert("RGB")
+
+
+@pytest.fixture
+def rendered(monkeypatch):
+    """The shape of each result of the core, once the trials are over."""
+    shapes, render = [], _native.render
+    monkeypatch.setattr(_native, "render", lambda *args: shapes.append(args[3].shape[1:]) or render(*args))
+
+    def run(function, **options):
+        in_task(function, **options)
+        shapes.clear()
+        in_task(function, **options)
+        return shapes
+
+    return run
+
+
+def test_a_whole_pipeline_is_one_call_of_the_core(rendered):
+    steps = [
+        classic.RandomResizedCrop(64),
+        classic.RandomHorizontalFlip(1),
+        classic.ColorJitter(1, 1, 1, 0.4),
+    ]
+    pipeline = classic.Compose([*steps, lambda x: x.filter(ImageFilter.GaussianBlur(1)), classic.ToTensor()])
+    assert rendered(lambda: pipeline(photo())) == [(3, 64, 64)]
+
+
+def test_a_file_with_several_views_is_decoded_whole_at_most_once(rendered):
+    def views():
+        image = photo()
+        return [classic.ToTensor()(image.crop((n, n, n + 70, n + 70))) for n in range(6)]
+
+    assert sorted(rendered(views)) == [(3, 70, 70)] * 6 + [(240, 320, 3)]
+
+
+def test_samples_that_collation_drops_are_never_rendered(monkeypatch):
+    data = Calling(lambda: {"image": photo(), "label": 1}, 4)
+    loader = stoker.DataLoader(data, 2, collate_fn=lambda samples: [one["label"] for one in samples])
+    list(loader)
+    monkeypatch.setattr(_native, "render", None)
+    assert list(loader) == [[1, 1]] * 2 and not loader.stats().usage.failures
+
+
+def everything_patchable():
+    modules = [module for name, module in sys.modules.items() if name.startswith(("PIL.", "torchvision.t"))]
+    classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
+    registry = v2.functional._utils._KERNEL_REGISTRY
+    spaces = [*map(vars, modules + classes), *registry.values()]
+    return [
+        {key: value for key, value in space.items() if callable(value) or key == "_im"} for space in spaces
+    ]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_between_tasks_the_libraries_are_untouched(fails):
+    def sample():
+        tensor = v2.ToImage()(photo())
+        return tensor[5] if fails else tensor
+
+    in_task(lambda: v2.ToImage()(photo()))  # Whatever is imported on first use.
+    before = everything_patchable()
+    batches = iter(stoker.DataLoader(Calling(sample, 3)))
+    with pytest.raises(IndexError) if fails else torch.no_grad():
+        next(batches)
+    assert everything_patchable() == before
+
+
+def test_another_thread_gets_plain_pillow_while_a_task_runs():
+    def sample():
+        mine, seen = photo(), []
+        thread = threading.Thread(target=lambda: seen.extend([vars(photo()).get("_im"), mine.tobytes()]))
+        thread.start()
+        thread.join()
+        return seen
+
+    (memory, pixels), _ = in_task(sample)
+    assert memory is not None and pixels == photo().tobytes()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, *[{"num_workers": 1, "executor": e} for e in ("threads", "processes")]]
+)
+def test_images_that_are_returned_are_ordinary_ones(options):
+    image, usage = in_task(lambda: photo().resize((80, 70)), **options)
+    expected = photo().resize((80, 70))
+    assert usage.native_images == 1 and vars(image).keys() == vars(expected).keys()
+    assert summary(pickle.loads(pickle.dumps(image))) == summary(expected)
+
+
+def test_an_image_that_the_dataset_keeps_is_loaded_and_holds_no_file(tmp_path):
+    (path := tmp_path / "photo.jpg").write_bytes(JPEG)
+    kept = []
+
+    def sample():
+        with Image.open(path) as image:
+            kept.append(image.convert("L"))
+        path.unlink()
+
+    in_task(sample)
+    assert kept[0].tobytes() == photo().convert("L").tobytes()
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_cut_file_raises_where_the_user_catches_it(progressive):
+    def sample():
+        try:
+            return Image.open(io.BytesIO(encoded(picture(), progressive=progressive)[:-300])).convert("RGB")
+        except OSError as error:
+            return str(error)
+
+    assert "truncated" in in_task(sample)[0] == sample()
+
+
+def test_a_function_that_the_user_has_patched_stays_theirs(monkeypatch):
+    monkeypatch.setattr(Image.Image, "resize", lambda image, *_: "mine")
+    assert in_task(lambda: photo().resize((70, 70)))[0] == "mine"
+
+
+def test_torchscript_compiles_torchvisions_own_source_within_a_task():
+    def sample():
+        tensor = classic.ToTensor()(photo())
+        return torch.jit.script(classic.Normalize([0.5], [0.25]))(tensor)
+
+    assert torch.equal(in_task(sample)[0], (classic.ToTensor()(photo()) - 0.5) / 0.25)
+
+
+def every_way_into_the_core(path):
+    pipeline = T.Compose([T.Resize((70, 70)), T.ColorJitter(0.5), T.ToTensor(), T.Normalize([0.5], [0.3])])
+    on_bytes = T.Compose([T.Resize((70, 70)), T.ToDtype(torch.float32, scale=True)])
+    tensor = stoker.io.decode_image(path)
+    cached = stoker.datasets.FileDataset([path], transform=pipeline, cache="1MB")[0]
+    return [
+        pipeline(path),
+        pipeline(photo()),
+        on_bytes(tensor),
+        on_bytes(tensor),
+        cached,
+        stoker.io.read(path),
+    ]
+
+
+def test_fuse_false_turns_all_of_it_off(tmp_path, monkeypatch):
+    (path := tmp_path / "photo.jpg").write_bytes(JPEG)
+    fused, _ = in_task(lambda: every_way_into_the_core(path), seed=0)
+    for name, value in vars(_native).items():
+        if callable(value) and not name.startswith("_"):
+            monkeypatch.setattr(_native, name, None)
+    plain, usage = in_task(lambda: every_way_into_the_core(path), seed=0, fuse=False)
+    torch.testing.assert_close(plain, fused, rtol=0, atol=0)
+    assert not usage.failures
+
+
+@pytest.mark.parametrize("library", [classic, T])
+def test_a_failing_core_warns_once_and_the_batches_stay_right(library, monkeypatch):
+    def fail(*_):
+        raise ValueError("a fault in the core")
+
+    pipeline = library.Compose([library.RandomResizedCrop(70), library.ToTensor()])
+    loader = stoker.DataLoader(Calling(lambda: pipeline(photo()), 4), 2, seed=0)
+    expected = list(loader)
+    loader.set_epoch(0)
+    monkeypatch.setattr(_native, "render", fail)
+    with pytest.warns(UserWarning, match="fast paths failed") as caught:
+        torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
+    assert len(caught) == 1 and "a fault in the core" in str(loader.stats())
+
+
+def test_an_operation_whose_result_differs_is_left_to_its_library(monkeypatch):
+    hook = next(hook for _, name, hook in pillow._HOOKS if name == "transpose")
+    monkeypatch.setattr(hook, "_wrappers", {})
+    monkeypatch.setitem(pillow._TURNS, Image.Transpose.ROTATE_90, (1, 1, True))
+    loader = stoker.DataLoader(Calling(lambda: np.array(photo().transpose(Image.Transpose.ROTATE_90))))
+    assert np.array_equal(next(iter(loader))[0], np.rot90(photo()))
+    assert "PIL.Image.Image.transpose: the core's result differs" in str(loader.explain())
+
+
+def test_a_trial_that_raises_counts_as_a_difference():
+    checked = stand_in.StandIn("hue", lambda *_: "plain", steps.turn_hue, lambda function: [1 / 0])
+    result, usage = in_task(lambda: checked.call((photo(), 0.1), {}))
+    assert result == "plain" and "ZeroDivisionError" in usage.mismatches.pop()
+
+
+def full_size_array():
+    return np.array(photo())[:70, :70]
+
+
+def median_then_tensor():
+    return classic.ToTensor()(photo().resize((70, 70)).filter(ImageFilter.MedianFilter()))
+
+
+def bitmap():
+    return np.array(Image.open(io.BytesIO(encoded(picture(), "BMP"))))
+
+
+@pytest.mark.parametrize(
+    ("sample", "phrases"),
+    [
+        (full_size_array, ["100% of 4 images", "numpy.array at test_scope.py:", "Crop or resize the PIL"]),
+        (median_then_tensor, ["100% of 4 images", "Image.filter at test_scope.py:", "runs in Pillow"]),
+        (bitmap, ["0% of 4 images, 4 BMP by Pillow", "Save them as"]),
+    ],
+)
+def test_explain_and_stats_say_what_ran_and_what_would_gain_most(sample, phrases):
+    loader = stoker.DataLoader(Calling(sample, 4), 2, num_workers=2)
+    list(loader)
+    assert all(phrase in str(loader.explain()) for phrase in phrases)
+    assert all(phrase in str(loader.stats()) for phrase in phrases[:-1])
+
+
+def test_a_pipeline_that_is_deferred_to_its_end_needs_no_advice():
+    _, usage = in_task(lambda: classic.ToTensor()(photo().resize((70, 70))))
+    assert usage.native_share == 1 and usage.advice() is None
+
+
+def test_images_are_noticed_after_many_tasks_without_any():
+    samples = iter([lambda: 0] * 40 + [lambda: classic.ToTensor()(photo())] * 40)
+    loader = stoker.DataLoader(Calling(lambda: next(samples)(), 80))
+    list(loader)
+    assert loader.stats().usage.native_images > 24
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_iou_crop_finds_torchvisions_windows_from_the_same_draws(seed):
+    def sample():
+        image, rng = photo(), np.random.default_rng(seed)
+        corners = rng.uniform(0, 1, (seed, 4)).astype(np.float32) * [160, 120, 160, 120]
+        boxes = torchvision.tv_tensors.BoundingBoxes(
+            corners, format=["XYWH", "CXCYWH"][seed % 2], canvas_size=(240, 320), dtype=torch.float32
+        )
+        torch.manual_seed(seed)
+        crops = [v2.RandomIoUCrop(trials=12)(image, boxes) for _ in range(8)]
+        return crops, torch.rand(1)
+
+    ours, usage = in_task(sample)
+    assert summary(ours) == summary(sample()) and not usage.mismatches and not usage.failures
+
+
+def test_a_dropped_dataset_is_freed_though_its_pipeline_holds_its_method():
+    class Tinted(torchvision.datasets.FakeData):
+        def __init__(self):
+            super().__init__(2, (3, 8, 8), transform=T.Compose([T.Resize(4), self.tint, T.ToTensor()]))
+
+        def tint(self, image):
+            return image
+
+    reference = weakref.ref(data := Tinted())
+    list(stoker.DataLoader(data))
+    del data
+    gc.collect()
+    assert reference() is None
