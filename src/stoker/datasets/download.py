@@ -22,7 +22,8 @@ def fetch(urls: Iterable[str], md5: str | None, file: Path) -> None:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".download-") as scratch:
             partial = Path(scratch, file.name)
             try:
-                with progress_bar(f"Downloading {file.name}", 0, "bytes") as bar:
+                # pooch sets the total, but takes a bar whose total is 0 for none.
+                with progress_bar(f"Downloading {file.name}", 1, "bytes") as bar:
                     pooch.HTTPDownloader(progressbar=bar, chunk_size=2**18)(url, partial, None)
             except OSError as error:
                 failures.append(f"{url}: {error}")
