@@ -4,8 +4,12 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import imagecodecs
+import numpy as np
 import pytest
-from shard_helpers import labels, numbered, pack, picture, placed
+import tifffile
+from PIL import Image
+from shard_helpers import labels, numbered, pack, picture, placed, saved
 
 from stoker.datasets import TarShards, write_shards
 
@@ -142,3 +146,26 @@ def test_any_image_is_the_one_that_no_other_field_names(tmp_path):
     assert [image.mode for image in next(iter(TarShards(url, fields=["image", "png"])))] == ["RGB", "L"]
     with pytest.warns(UserWarning, match=r"fits \['png', 'jpg'\]"):
         list(TarShards(url, fields=["image"]))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shape", "dtype", "options", "kind"),
+    [
+        ("png", (5, 6, 3), "u2", {}, np.ndarray),
+        ("tif", (5, 6, 13), "u2", {"planarconfig": "contig"}, np.ndarray),
+        ("tif", (5, 6, 4), "u1", {"photometric": "rgb", "extrasamples": [0]}, np.ndarray),
+        ("tif", (2, 5, 6), "u1", {}, np.ndarray),
+        ("tif", (5, 6), "f8", {}, np.ndarray),
+        ("tif", (5, 6), "f4", {}, Image.Image),
+        ("tif", (5, 6, 4), "u1", {"photometric": "rgb"}, Image.Image),
+    ],
+)
+def test_what_no_pil_image_holds_comes_as_an_array(tmp_path, suffix, shape, dtype, options, kind):
+    stored = (np.random.default_rng(0).random(shape) * (255 if dtype == "u1" else 60000)).astype(dtype)
+    data = (
+        imagecodecs.png_encode(stored)
+        if suffix == "png"
+        else saved(lambda f: tifffile.imwrite(f, stored, **options))
+    )
+    (sample,) = TarShards(pack(tmp_path / "a.tar", [(f"a.{suffix}", data)]))
+    assert isinstance(sample[suffix], kind) and np.array_equal(sample[suffix], stored)

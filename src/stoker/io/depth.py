@@ -1,5 +1,6 @@
 """Images of more than 8 bits, or of more bands than Pillow holds, on their way to an 8-bit PIL image."""
 
+import io
 import warnings
 from typing import BinaryIO
 
@@ -7,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, SAMPLESPERPIXEL, TiffImageFile
 
-from stoker.io.tiff import read_pages
+from stoker.io.tiff import fits_pillow, is_tiff, read_pages
 
 #: The brightest level, of 255, in an image that counts as nearly black. 12-bit values reach 16.
 NEARLY_BLACK = 20
@@ -31,6 +32,13 @@ def to_8_bits(image: ImageFile.ImageFile, file: BinaryIO, clip: bool) -> tuple[I
     if isinstance(image, TiffImageFile):
         return _tiff(image, file, clip)
     return image, _darkness(image) if ";16" in stored_layout(image) and not clip else None
+
+
+def exceeds_pillow(data: bytes) -> bool:
+    """Whether an image file has 16-bit colour, or bands or pages, that no PIL image could hold."""
+    if data.startswith(b"\x89PNG"):
+        return data[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")  # The depth and the colour type.
+    return is_tiff(file := io.BytesIO(data)) and not fits_pillow(file)
 
 
 def stored_layout(image: ImageFile.ImageFile) -> str:

@@ -51,6 +51,18 @@ def describe_bands(file: BinaryIO) -> str:
         return f"{page.samplesperpixel} band{'s' * (page.samplesperpixel > 1)} of {page.dtype}"
 
 
+def fits_pillow(file: BinaryIO) -> bool:
+    """Whether one PIL image can hold all its values."""
+    with _open(file) as tiff:
+        page = tiff.pages.first
+        if sum(not (each.aspage().is_reduced or each.aspage().is_mask) for each in tiff.pages) > 1:
+            return False
+        if page.samplesperpixel == 1:
+            return page.dtype in ("bool", "uint8", "uint16", "int16", "int32", "float32")
+        is_described = len(page.extrasamples) <= 1 and all(page.extrasamples)  # The one extra band is alpha.
+        return bool(page.dtype == np.uint8 and page.samplesperpixel <= 4 and is_described)
+
+
 def _open(file: BinaryIO) -> Any:
     import tifffile  # Slow to import, and few programs need it.
 

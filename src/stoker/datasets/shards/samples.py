@@ -4,10 +4,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from stoker.base.context import current
 from stoker.datasets.shards.fields import DECODERS, IMAGE_SUFFIXES, JPEG_SUFFIXES, Decoder, format_of, gunzip
 from stoker.datasets.shards.tar import RawSample
+from stoker.io.depth import exceeds_pillow
 from stoker.io.images import Encoded
+from stoker.io.pixels import Options, decode_frames
 from stoker.transforms.plan import plan_for
 
 KEY, URL, ANY_IMAGE = "__key__", "__url__", "image"
@@ -138,7 +142,11 @@ class SampleMaker:
                 return self._decoders[kind](data)
             if kind in IMAGE_SUFFIXES:
                 # Any other image is likely a mask or a depth map, whose values must stay as they are.
-                return Encoded(data, self._mode if converts or kind in JPEG_SUFFIXES else None, name=name)
+                mode = self._mode if converts or kind in JPEG_SUFFIXES else None
+                if mode is None and exceeds_pillow(data):
+                    frames, _ = decode_frames(data, Options())
+                    return frames[0] if len(frames) == 1 else np.stack(frames)
+                return Encoded(data, mode, name=name)
             return DECODERS[kind](data) if kind in DECODERS else data
         except Exception as error:  # Each format has exceptions of its own.
             raise ValueError(
