@@ -17,6 +17,7 @@ class Recording(transformers.Trainer):
 
     def training_step(self, model, inputs, *args):
         self.seen.append(inputs["input_ids"][:, 0].tolist())
+        self.seen_before.setdefault(self.state.global_step, len(self.seen) - 1)
         self.keys = set(inputs)
         return super().training_step(model, inputs, *args)
 
@@ -65,7 +66,7 @@ def make(folder, dataset, kind=Trainer, trainer_options=None, **options):
         **defaults | options,
     )
     trainer = kind(model, arguments, train_dataset=dataset, **trainer_options or {})
-    trainer.seen = []
+    trainer.seen, trainer.seen_before = [], {}
     return trainer
 
 
@@ -100,10 +101,10 @@ def test_a_resumed_run_sees_the_batches_and_ends_with_the_weights_of_an_undistur
     whole = make(tmp_path, DATASETS[name]())
     whole.train()
     assert whole.seen[:11] != whole.seen[11:22]
-    for step, batches in ((6, 11), (8, 15)):  # At the end of an epoch, and within a later one.
+    for step in (6, 8):  # At the end of an epoch, and within a later one.
         resumed = make(tmp_path / "resumed", DATASETS[name](), save_strategy="no")
         resumed.train(str(tmp_path / f"checkpoint-{step}"))
-        assert resumed.seen == whole.seen[batches:]
+        assert resumed.seen == whole.seen[whole.seen_before[step] :]
         torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
 
 
