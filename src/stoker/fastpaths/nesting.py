@@ -4,7 +4,7 @@ import functools
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -49,7 +49,9 @@ def _subset_layout(subset: Any) -> Layout:
         return lambda indices: read(take_ints(kept, indices))
 
     if isinstance(inner, Columns):
-        return Columns(many(inner.take), inner.starts_with_image)
+        read = inner.take
+        read = Joining(many(read.views), read.join) if isinstance(read, Joining) else many(read)
+        return Columns(read, inner.starts_with_image)
     if isinstance(inner, Pictures):
         return Pictures(
             one(inner.image), one(inner.target), many(inner.images), many(inner.targets), inner.steps
@@ -70,6 +72,18 @@ def _holds_integers(indices: Any) -> bool:
     return not indices or type(indices[0]) is int or isinstance(indices[0], np.integer)
 
 
+@dataclass(frozen=True, slots=True)
+class Joining:
+    """Reads a batch as views of its samples, and copies those once, however many datasets they are from."""
+
+    views: Callable[[Indices], list[Any]]
+    #: Datasets whose `join` is equal can share a batch.
+    join: Callable[[list[Any]], Any]
+
+    def __call__(self, indices: Indices) -> Any:
+        return self.join(self.views(indices))
+
+
 class Parts(ABC):
     """Reads from a dataset whose samples are those of several others, given how to read from each."""
 
@@ -82,9 +96,22 @@ class Parts(ABC):
     ) -> list[tuple[Indices, Any]]:
         """For each part that a batch touches: its places in the batch, and what its reader gives."""
 
+    def listed(self, readers: Sequence[Callable[[Indices], list[Any]]], indices: Indices) -> list[Any]:
+        items = [None] * len(indices)
+        for places, piece in self.many(readers, indices):
+            for place, item in zip(places.tolist(), piece, strict=True):
+                items[place] = item
+        return items
+
     def collated(
         self, readers: Sequence[Callable[[Indices], Any]], sample: Callable[[int], Any]
     ) -> Callable[[Indices], Any]:
+        joining = [reader for reader in readers if isinstance(reader, Joining)]
+        if len(joining) == len(readers) and all(reader.join == joining[0].join for reader in joining):
+            return Joining(
+                functools.partial(self.listed, [reader.views for reader in joining]), joining[0].join
+            )
+
         def read(indices: Indices) -> Any:
             places, pieces = zip(*self.many(readers, indices), strict=True)
             batch = pieces[0] if len(pieces) == 1 else _interleave(pieces, places, len(indices))

@@ -28,6 +28,7 @@ class BucketBatchSampler(DrawnBatchSampler):
         max_tokens: The most that a batch's size times its longest length may be.
         max_batch_size: The most samples in a batch, however short they are.
         multiple_of: Count lengths as rounded up to a multiple of this, as `collate.Pad` rounds them.
+            The default leaves fractions as they are, and 1.0 rounds them up to whole numbers.
         slack: Samples whose lengths differ by up to this fraction share a bucket, and trade places from
             epoch to epoch. More slack gives more varied batches and more padding.
         shuffle: False gives the same batches every epoch, longest first.
@@ -39,7 +40,7 @@ class BucketBatchSampler(DrawnBatchSampler):
         max_tokens: float,
         *,
         max_batch_size: int | None = None,
-        multiple_of: float | None = None,
+        multiple_of: float = 1,
         slack: float = 0.05,
         shuffle: bool = True,
         generator: torch.Generator | None = None,
@@ -91,7 +92,7 @@ def _positive_number(name: str, value: float) -> float:
     return int(value) if isinstance(value, Integral) else float(value)
 
 
-def _padded_lengths(lengths: npt.ArrayLike, multiple_of: float | None, limit: float) -> tuple[Indices, int]:
+def _padded_lengths(lengths: npt.ArrayLike, multiple_of: float, limit: float) -> tuple[Indices, int]:
     """The lengths, rounded up, and the limit, as whole numbers of one unit."""
     array = np.asarray(lengths)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iuf"):
@@ -105,12 +106,12 @@ def _padded_lengths(lengths: npt.ArrayLike, multiple_of: float | None, limit: fl
         )
     if array.size and array.min() < 0:
         raise ValueError(f"Sample {array.argmin()} has the negative length {array.min()}.")
-    unit = None if multiple_of is None else _positive_number("multiple_of", multiple_of)
+    unit = _positive_number("multiple_of", multiple_of)
     if array.dtype.kind != "f" and not isinstance(unit, float):
-        padded = -(-np.maximum(array.astype(np.int64, copy=False), 1) // (unit or 1)) * (unit or 1)
+        padded = -(-np.maximum(array.astype(np.int64, copy=False), 1) // unit) * unit
     else:
         padded = array.astype(np.float64)
-        if unit is not None:  # Rounded first, since 0.3 / 0.1 is not quite 3.
+        if unit != 1 or isinstance(unit, float):  # Rounded first, since 0.3 / 0.1 is not quite 3.
             padded = np.ceil(np.round(padded / unit, 9)).clip(1) * unit
     if array.size and padded.max() > limit * (1 + _ROUNDING):
         raise ValueError(

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
 
@@ -17,9 +18,16 @@ Bytes = npt.NDArray[np.uint8]
 
 # Slots lie this far apart in one sparse file, whose start is the table of contents.
 _STRIDE = 1 << 36
-# A slot's entry in the table: its block's number plus one, its size, and when it was written and last read.
-_BLOCK, _SIZE, _WRITTEN, _READ = range(4)
+# A slot's entry in the table: its block's number plus one, its size, and the change that wrote it.
+_BLOCK, _SIZE, _WRITTEN = range(3)
 _WAIT_SECONDS = 5e-4
+
+
+@dataclass(slots=True)
+class _Held:
+    slot: int
+    written: int
+    parsed: Any = None
 
 
 class _Process:
@@ -28,11 +36,10 @@ class _Process:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.making: set[int] = set()
-        #: The table's count of changes when `slots` was read from it.
+        #: The table's count of changes when `blocks` was read from it.
         self.changes = 0
-        self.slots: dict[int, int] = {}
-        #: By slot: when it was written, and what `parse` made of it.
-        self.parsed: dict[int, tuple[int, Any]] = {}
+        self.blocks: dict[int, _Held] = {}
+        self.mapped: dict[int, Bytes] = {}
 
 
 class Slots:
@@ -42,8 +49,9 @@ class Slots:
         self.count = count
         self._memory = memory or SharedMemory(8 * (4 * count + 1))
         words = self._memory.array.view(np.int64)
-        self._changes, self._table = words[:1].data, words[1:].reshape(count, 4)
-        self._entries: Any = self._table.data
+        self._changes, self._table = words[:1].data, words[1 + count :].reshape(count, 3)
+        #: When each slot was last read.
+        self._read = words[1 : 1 + count].data
         self._processes: dict[int, _Process] = {}
 
     def visit(
@@ -78,18 +86,28 @@ class Slots:
         self, process: _Process, wanted: set[int], parse: Callable[[int, Bytes], Any]
     ) -> dict[int, Any]:
         if process.changes != self._changes[0]:
-            process.changes = self._changes[0]
-            process.slots = {block - 1: slot for slot, block in enumerate(self._table[:, _BLOCK].tolist())}
-        held, entries, now = {}, self._entries, time.monotonic_ns()
+            process.changes, known = self._changes[0], process.blocks
+            process.blocks = {
+                block - 1: old
+                if (old := known.get(block - 1)) and old.written == written
+                else _Held(slot, written)
+                for slot, (block, _, written) in enumerate(self._table.tolist())
+            }
+        held, read, now = {}, self._read, time.monotonic_ns()
         for block in wanted:
-            if (slot := process.slots.get(block)) is not None:
-                entries[slot, _READ] = now
-                known = process.parsed.get(slot)
-                if known is None or known[0] != entries[slot, _WRITTEN]:
-                    data = map_file(self._memory.fd, entries[slot, _SIZE], offset=(slot + 1) * _STRIDE)
-                    known = process.parsed[slot] = entries[slot, _WRITTEN], parse(block, data)
-                held[block] = known[1]
+            if entry := process.blocks.get(block):
+                read[entry.slot] = now
+                if entry.parsed is None:
+                    entry.parsed = parse(block, self._bytes(process, entry.slot))
+                held[block] = entry.parsed
         return held
+
+    def _bytes(self, process: _Process, slot: int) -> Bytes:
+        """A slot stays mapped, with room to spare, since mapping it anew faults in every page again."""
+        size, mapped = int(self._table[slot, _SIZE]), process.mapped.get(slot)
+        if mapped is None or len(mapped) < size:
+            mapped = process.mapped[slot] = map_file(self._memory.fd, 2 * size, offset=(slot + 1) * _STRIDE)
+        return mapped[:size]
 
     def _try_to_make(self, process: _Process, block: int, make: Callable[[int], Any]) -> bool:
         """False if another thread or process is making the block."""
@@ -116,13 +134,14 @@ class Slots:
         with process.lock:
             fcntl.lockf(fd, fcntl.LOCK_EX, 1)
             try:
-                slot, done = int(table[:, _READ].argmin()), 0
+                slot, done = int(np.argmin(self._read)), 0
                 # The slot is marked empty first, in case this process dies before it is whole.
                 self._changes[0] += 1
                 table[slot, _BLOCK] = 0
                 while done < len(data):
                     done += os.pwrite(fd, data[done:], (slot + 1) * _STRIDE + done)
-                table[slot, _SIZE:] = done, self._changes[0], time.monotonic_ns()
+                table[slot, _SIZE], table[slot, _WRITTEN] = done, self._changes[0]
+                self._read[slot] = time.monotonic_ns()
                 table[slot, _BLOCK] = block + 1
             finally:
                 fcntl.lockf(fd, fcntl.LOCK_UN, 1)

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from stoker.base.fusion import Indices
 from stoker.base.progress import progress_bar
-from stoker.collate.columns import Ragged
+from stoker.collate.columns import Ragged, values_of
 from stoker.datasets.indexed.base import Turn, reading
 from stoker.datasets.indexed.formats import Write
 from stoker.datasets.indexed.identity import Identity, digest
@@ -19,9 +19,8 @@ from stoker.datasets.indexed.nesting import blocks_of, identity_of, varies_by_ep
 from stoker.fastpaths.recognise import layout_of
 from stoker.fastpaths.records import Records, Take
 
-Tokens = npt.NDArray[Any]
 #: For each field, the tokens of each document.
-Read = Callable[[Indices], list[list[Tokens]]]
+Read = Callable[[Indices], list[Ragged]]
 
 LABELS = "labels"
 #: The length of a document that could not be read.
@@ -30,7 +29,7 @@ UNREADABLE = -1
 _SCANNED_AT_ONCE, _PROBED = 1024, 16
 
 
-def tokens_of(sample: Any, field: str) -> Tokens:
+def tokens_of(sample: Any, field: str) -> npt.NDArray[Any]:
     """A sample is a dict, or the tokens themselves."""
     if isinstance(sample, Mapping):
         if field not in sample:
@@ -47,24 +46,28 @@ def tokens_of(sample: Any, field: str) -> Tokens:
 
 
 def reader(dataset: Any, fields: Sequence[str], take: Take | None) -> Read:
-    def one_by_one(indices: Indices) -> list[list[Tokens]]:
+    def one_by_one(indices: Indices) -> list[Ragged]:
         samples = [dataset[index] for index in indices.tolist()]
-        return [[tokens_of(sample, field) for sample in samples] for field in fields]
+        return [_joined(samples, field) for field in fields]
 
     if take is None:
         return one_by_one
 
-    def by_column(indices: Indices) -> list[list[Tokens]]:
+    def by_column(indices: Indices) -> list[Ragged]:
         return [
-            column.rows()
+            column
             if isinstance(column, Ragged) and column.values.dtype.kind in "iu"
-            else [
-                tokens_of(value, field) for value in (column.rows() if isinstance(column, Ragged) else column)
-            ]
+            else _joined(values_of(column), field)
             for field, column in take(indices, fields).items()
         ]
 
     return by_column
+
+
+def _joined(samples: list[Any], field: str) -> Ragged:
+    documents = [tokens_of(sample, field) for sample in samples]
+    values = np.concatenate(documents, dtype=np.int64, casting="unsafe")
+    return Ragged(values, np.fromiter(map(len, documents), np.int64))
 
 
 def take_of(dataset: Any) -> Take | None:
@@ -162,7 +165,7 @@ class Lengths:
     def _measure(self, take: Take | None, indices: Indices) -> Any:
         if take is not None:
             try:
-                return list(map(len, reader(self._dataset, [self._field], take)(indices)[0]))
+                return reader(self._dataset, [self._field], take)(indices)[0].lengths
             except (ValueError, TypeError):
                 pass  # Some document is bad, and the loop below finds which.
         return [self._measure_one(index) for index in indices.tolist()]

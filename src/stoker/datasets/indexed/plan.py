@@ -1,12 +1,15 @@
 """The rows of a packed dataset: a table with one line for each piece of a document."""
 
+import bisect
+import functools
 import itertools
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from stoker.base.fusion import Indices
 from stoker.base.progress import progress_bar
+from stoker.base.recent import Recent
 from stoker.datasets.indexed.documents import UNREADABLE, Lengths
 from stoker.datasets.indexed.formats import Write
 from stoker.datasets.indexed.identity import Identity, digest
@@ -95,3 +98,47 @@ class Planner(NamedTuple):
         order = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
         numbers = np.arange(len(rows)).repeat([len(row) for row in rows])
         return np.column_stack([numbers, documents[order], starts[order], totals[order]])
+
+
+class Plans:
+    """The rows of each epoch of the documents, one epoch after another.
+
+    A mixture's epochs pack into slightly different numbers of rows, and a dataset's length cannot change.
+    So rows that an epoch has no room for open the next one.
+    """
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self._first = planner.open(0)
+        self._later: Recent[int, Index] = Recent(3)
+        self._starts = {0: 0}
+
+    def of(self, epoch: int) -> Index:
+        if epoch:
+            return self._later.get(epoch, self.planner.open)
+        return self._first
+
+    def locate(self, rows: Indices) -> list[tuple[int, Any, Indices]]:
+        last, known = int(rows.max()), self._starts
+        while known[epoch := len(known) - 1] <= last:
+            known[epoch + 1] = known[epoch] + self.of(epoch).notes["rows"]
+        starts = list(known.values())
+        epochs = np.array([bisect.bisect_right(starts, row) - 1 for row in rows.tolist()])
+        groups = [(epoch, np.flatnonzero(epochs == epoch)) for epoch in np.unique(epochs).tolist()]
+        return [(epoch, places.tolist(), rows[places] - starts[epoch]) for epoch, places in groups]
+
+    @functools.cached_property
+    def _first(self) -> Index:
+        return self.planner.open(0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A stored table is mapped again, not copied."""
+        return {name: value for name, value in vars(self).items() if name != "_first" or value.path is None}
+
+
+def pieces_of(plan: Index, rows: Indices) -> tuple[Indices, list[int]]:
+    """The table's lines for these rows, and where among them each row starts and the last one ends."""
+    firsts, ends = plan.table[:, ROW].searchsorted([rows, rows + 1])
+    counts = ends - firsts
+    stops = counts.cumsum()
+    return plan.table[np.arange(stops[-1]) + (ends - stops).repeat(counts)], [0, *stops.tolist()]

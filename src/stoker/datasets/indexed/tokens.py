@@ -2,13 +2,14 @@
 
 import io
 import operator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from stoker.base.context import current
+from stoker.base.context import Allocate, allocate_plainly, current
 from stoker.base.fusion import Indices
 from stoker.base.recent import Recent
 from stoker.datasets.indexed.base import IndexedDataset
@@ -16,6 +17,7 @@ from stoker.datasets.indexed.files import File, Location, find_files
 from stoker.datasets.indexed.identity import Identity, digest
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.layouts import Columns, Layout
+from stoker.fastpaths.nesting import Joining
 from stoker.samplers.arguments import positive
 from stoker.samplers.orders import Blocks
 
@@ -37,6 +39,27 @@ class _TokenFile(NamedTuple):
     @property
     def tokens(self) -> int:
         return (self.file.size - self.offset) // self.dtype.itemsize
+
+
+@dataclass(frozen=True, slots=True)
+class _Stack:
+    """Makes a batch of windows."""
+
+    length: int
+    eos_token_id: int | None
+
+    def __call__(self, windows: Any, allocate: Allocate | None = None) -> Any:
+        allocate, shape = allocate or current.context.allocate, (len(windows), self.length)
+        tokens = allocate(shape, torch.int64)
+        tokens.numpy()[...] = windows
+        if self.eos_token_id is None:
+            return tokens
+        positions, flat = allocate(shape, torch.int64), tokens.numpy().reshape(-1)
+        after_ends = np.flatnonzero(flat[:-1] == self.eos_token_id) + 1
+        starts = np.union1d(after_ends, np.arange(0, len(flat), self.length))
+        firsts = starts.repeat(np.diff(starts, append=len(flat)))
+        np.subtract(np.arange(len(flat)), firsts, out=positions.numpy().reshape(-1))
+        return {"input_ids": tokens, "position_ids": positions}
 
 
 class TokenDataset(IndexedDataset):
@@ -94,38 +117,19 @@ class TokenDataset(IndexedDataset):
         return np.ndarray(shape, dtype, file.map(), offset, (self._stride * dtype.itemsize, dtype.itemsize))
 
     def _sample(self, index: int) -> Any:
-        number = int(self._bounds.searchsorted(index, "right")) - 1
-        window = self._windows.get(number, self._map)[index - self._bounds[number]]
-        tokens = torch.from_numpy(window.astype(np.int64))
-        return self._finish(tokens, torch.empty_like)
+        sample = _Stack(self._length, self.eos_token_id)(self._views(np.array([index])), allocate_plainly)
+        return sample[0] if self.eos_token_id is None else {name: rows[0] for name, rows in sample.items()}
 
-    def _batch(self, indices: Indices) -> Any:
-        indices, allocate = from_start(indices, self._size), current.context.allocate
-        batch = allocate((len(indices), self._length), torch.int64)
-        rows = batch.numpy()
+    def _views(self, indices: Indices) -> Any:
         if len(self._files) == 1:
-            rows[...] = self._windows.get(0, self._map)[indices]
-        else:
-            numbers = self._bounds.searchsorted(indices, "right") - 1
-            pairs = zip(numbers.tolist(), (indices - self._bounds[numbers]).tolist(), strict=True)
-            windows = [self._windows.get(number, self._map)[place] for number, place in pairs]
-            np.concatenate(windows, out=rows.reshape(-1), casting="unsafe")
-        return self._finish(batch, lambda like: allocate(like.shape, like.dtype))
-
-    def _finish(self, tokens: torch.Tensor, allocate_like: Any) -> Any:
-        if self.eos_token_id is None:
-            return tokens
-        positions = allocate_like(tokens)
-        flat = tokens.numpy().reshape(-1)
-        starts = np.union1d(
-            np.flatnonzero(flat[:-1] == self.eos_token_id) + 1, range(0, len(flat), self._length)
-        )
-        firsts = starts.repeat(np.diff(starts, append=len(flat)))
-        np.subtract(np.arange(len(flat)), firsts, out=positions.numpy().reshape(-1))
-        return {"input_ids": tokens, "position_ids": positions}
+            return self._windows.get(0, self._map)[indices]
+        indices = from_start(indices, self._size)
+        numbers = self._bounds.searchsorted(indices, "right") - 1
+        pairs = zip(numbers.tolist(), (indices - self._bounds[numbers]).tolist(), strict=True)
+        return [self._windows.get(number, self._map)[place] for number, place in pairs]
 
     def _layout(self) -> Layout:
-        return Columns(self._batch)
+        return Columns(Joining(self._views, _Stack(self._length, self.eos_token_id)))
 
     def _path(self, index: int) -> str:
         return self._files[int(self._bounds.searchsorted(index, "right")) - 1].file.path
