@@ -16,10 +16,13 @@
 #if defined(__GNUC__) || defined(__clang__)
 // Lets one function use these instructions. The module still loads on any x86-64 processor.
 #define STOKER_AVX2 __attribute__((target("avx2,fma,bmi,bmi2,popcnt")))
+#define STOKER_AVX512 \
+    __attribute__((target("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512bw,avx512vbmi,avx512vnni")))
 #define STOKER_FLATTEN __attribute__((flatten))
 #define STOKER_INLINE inline __attribute__((always_inline))
 #else
 #define STOKER_AVX2
+#define STOKER_AVX512
 #define STOKER_FLATTEN
 #define STOKER_INLINE __forceinline
 #endif

@@ -69,7 +69,8 @@ const Kernels& portable_kernels() {
 }
 
 std::vector<const Kernels*> available_kernels() {
-    std::vector<const Kernels*> sets = {avx2_kernels(), neon_kernels(), &portable_kernels()};
+    std::vector<const Kernels*> sets = {avx512_kernels(), avx2_kernels(), neon_kernels(),
+                                        &portable_kernels()};
     std::erase(sets, nullptr);
     return sets;
 }

@@ -63,6 +63,7 @@ using Out = uint8_t* __restrict;
 
 struct Kernels {
     std::string_view name;
+    bool has_avx2;
 
     void (*resample_across)(const Image& in, const Taps& taps, const Image& out);
     void (*resample_down)(const Image& in, const Taps& taps, const Image& out);
@@ -70,6 +71,8 @@ struct Kernels {
     // Null where fused multiply-add may be missing: a table is faster than emulating it.
     void (*scale_to_planes)(const Image& in, const Scaling* scalings, float* out);
     void (*scale_interleaved)(const Image& in, const Scaling* scalings, float* out);
+    // `scale_to_planes` past the cache, for rows of whole, aligned vectors. May be null.
+    void (*stream_to_planes)(const Image& in, const Scaling* scalings, float* out);
 
     // Rows of `count` RGB pixels. These come from loops.h.
     void (*from_planes)(const uint8_t* in, ptrdiff_t plane, uint8_t* out, size_t count);
@@ -115,6 +118,7 @@ struct Kernels {
 
 const Kernels& portable_kernels();
 // Null on a processor that cannot run them.
+const Kernels* avx512_kernels();
 const Kernels* avx2_kernels();
 const Kernels* neon_kernels();
 
@@ -135,7 +139,7 @@ STOKER_AVX2 STOKER_FLATTEN auto with_avx2(Work& work) {
 template <class Work>
 auto with_best_instructions(Work work) {
 #ifdef STOKER_X86
-    if (kernels().name == "avx2") return with_avx2(work);
+    if (kernels().has_avx2) return with_avx2(work);
 #endif
     return work();
 }

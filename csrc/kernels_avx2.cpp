@@ -181,6 +181,7 @@ struct Lanes {
 };
 
 // Both scaling kernels end a row on a vector that overlaps the one before, so they need 8 pixels a row.
+template <bool kStreams>
 STOKER_AVX2 void scale_to_planes(const Image& in, const Scaling* scalings, float* out) {
     constexpr char _ = -128;
     const __m256i reds = _mm256_setr_epi8(0, _, _, _, 3, _, _, _, 6, _, _, _, 9, _, _, _,  //
@@ -192,12 +193,14 @@ STOKER_AVX2 void scale_to_planes(const Image& in, const Scaling* scalings, float
             const uint8_t* row = in.row(y) + c;
             const auto convert = [&](int x) STOKER_AVX2 {
                 const __m256i bytes = load_halves(row + 3 * x, row + 3 * x + 12);
-                _mm256_storeu_ps(out + x, lanes(_mm256_shuffle_epi8(bytes, reds)));
+                const __m256 values = lanes(_mm256_shuffle_epi8(bytes, reds));
+                kStreams ? _mm256_stream_ps(out + x, values) : _mm256_storeu_ps(out + x, values);
             };
             for (int x = 0; x < width - 8; x += 8) convert(x);
             convert(width - 8);
         }
     }
+    if (kStreams) _mm_sfence();
 }
 
 template <int kChannels>
@@ -248,16 +251,19 @@ const Kernels* avx2_kernels() {
     static const Kernels set = [] {
         Kernels set{};
         set.name = "avx2";
+        set.has_avx2 = true;
         set.resample_across = resample_across;
         set.resample_down = resample_down;
         set.mirror = mirror;
-        set.scale_to_planes = scale_to_planes;
+        set.scale_to_planes = scale_to_planes<false>;
+        set.stream_to_planes = scale_to_planes<true>;
         set.scale_interleaved = scale_interleaved;
         loops::install<Vectorised>(set);
         install_decoding(set);
         return set;
     }();
-    return has_avx2() ? &set : nullptr;
+    static const bool is_supported = has_avx2();
+    return is_supported ? &set : nullptr;
 }
 
 }  // namespace stoker

@@ -111,7 +111,8 @@ class Renderer {
 public:
     Renderer(size_t count, const Programs& programs, const Output& output, const Destination& out,
              std::span<const uint8_t> tables = {})
-        : programs_(programs.data()),
+        : count_(count),
+          programs_(programs.data()),
           program_size_(programs.shape(1) * kInstructionSize),
           tables_(tables),
           output_(output),
@@ -136,11 +137,15 @@ public:
     }
     void finish(size_t i, const Image& part, Turn turn = {}) {
         const size_t bytes = size_t(shape_.height) * shape_.width * shape_.channels * output_.item_size();
-        output_.write(program_.run(part, scratch_, turn), out_ + i * bytes);
+        output_.write(program_.run(part, scratch_, turn), out_ + i * bytes, count_ * bytes > kCacheBytes);
     }
     Scratch& scratch() { return scratch_; }
 
 private:
+    // About one core's share of the last-level cache.
+    static constexpr size_t kCacheBytes = 4 << 20;
+
+    size_t count_;
     const double* programs_;
     size_t program_size_;
     std::span<const uint8_t> tables_;

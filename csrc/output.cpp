@@ -62,7 +62,7 @@ void Output::look_up(const Image& image, Item* out) const {
         }
 }
 
-void Output::write(Image image, uint8_t* out) const {
+void Output::write(Image image, uint8_t* out, bool exceeds_cache) const {
     // Rows that follow one another without a gap make one long row.
     if (image.stride == ptrdiff_t(image.row_bytes()))
         image = {{1, image.height * image.width, image.channels}, image.data, 0};
@@ -75,7 +75,11 @@ void Output::write(Image image, uint8_t* out) const {
             planes ? set.to_planes(image.row(y), out + y * width, width * image.height, width)
                    : copy_row(out + y * image.row_bytes(), image.row(y), image.row_bytes());
     } else if (uses_arithmetic() && set.scale_to_planes && width >= 8) {
-        const auto scale = planes ? set.scale_to_planes : set.scale_interleaved;
+        const bool streams =
+            exceeds_cache && set.stream_to_planes && width % 8 == 0 && uintptr_t(out) % 32 == 0;
+        const auto scale = !planes   ? set.scale_interleaved
+                           : streams ? set.stream_to_planes
+                                     : set.scale_to_planes;
         scale(image, scalings_.data(), reinterpret_cast<float*>(out));
     } else if (item_size_ == 1) {
         look_up(image, out);

@@ -19,7 +19,8 @@ public:
     int item_size() const { return item_size_; }
     bool channels_last() const { return channels_last_; }
     bool uses_arithmetic() const { return !scalings_.empty(); }
-    void write(Image image, uint8_t* out) const;
+    // A destination that `exceeds_cache` is not first read into it, where that can be avoided.
+    void write(Image image, uint8_t* out, bool exceeds_cache = false) const;
 
 private:
     template <class Item>

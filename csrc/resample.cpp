@@ -25,14 +25,16 @@ public:
     int begin(int i) const { return std::max(int(centre(i) - reach_ + 0.5), 0); }
     int end(int i) const { return std::min(int(centre(i) + reach_ + 0.5), length_); }
 
-    // The weights of the inputs from begin(i) to end(i). They add up to one.
-    void weigh(int i, std::vector<double>& weights) const {
-        const int first = begin(i);
-        weights.resize(end(i) - first);
+    // The most inputs that an output has.
+    size_t most_inputs() const { return size_t(2 * reach_) + 2; }
+    // The weights of output i for `count` inputs from `first` on. Returns their sum, by which they are
+    // divided.
+    double weigh(int i, int first, int count, double* weights) const {
+        const double middle = centre(i);
         double total = 0;
-        for (int t = 0; t < int(weights.size()); ++t)
-            total += weights[t] = response(filter_, (first + t - centre(i) + 0.5) * squeeze_);
-        for (double& weight : weights) weight /= total;
+        for (int t = 0; t < count; ++t)
+            total += weights[t] = response(filter_, (first + t - middle + 0.5) * squeeze_);
+        return total;
     }
 
 private:
@@ -45,11 +47,12 @@ private:
 
 // The most fractional bits with which the axis's largest weight fits an int16.
 int bits_in_torch(const Axis& axis, int outputs) {
-    std::vector<double> weights;
+    std::vector<double> weights(axis.most_inputs());
     double largest = 0;
     for (int i = 0; i < outputs; ++i) {
-        axis.weigh(i, weights);
-        largest = std::max(largest, *std::max_element(weights.begin(), weights.end()));
+        const int inputs = axis.end(i) - axis.begin(i);
+        const double total = axis.weigh(i, axis.begin(i), inputs, weights.data());
+        largest = std::max(largest, *std::max_element(weights.begin(), weights.begin() + inputs) / total);
     }
     int bits = Taps::kBits;
     while (std::ldexp(largest, bits) + 0.5 >= 32768) --bits;
@@ -73,20 +76,27 @@ Taps filtered_taps(int from, int to, int start, int count, Filter filter, Style 
     const Axis axis(from, to, filter);
     const int bits = style == Style::Torch ? bits_in_torch(axis, to) : Taps::kBits;
     Taps taps;
-    for (int i = start; i < start + count; ++i) taps.span = std::max(taps.span, axis.end(i) - axis.begin(i));
     taps.first.resize(count);
-    taps.weights.resize(size_t(count) * 2 * taps.pairs());
+    std::vector<int> inputs(count);
+    for (int i = 0; i < count; ++i) {
+        taps.first[i] = axis.begin(start + i), inputs[i] = axis.end(start + i) - taps.first[i];
+        taps.span = std::max(taps.span, inputs[i]);
+    }
+    const size_t stride = size_t(2) * taps.pairs();
+    taps.weights.resize(count * stride);
 
     const int last_first = axis.end(start + count - 1) - taps.span;
-    std::vector<double> weights;
+    const double unit = 1 << bits;
+    std::vector<double> weights(taps.span);
     for (int i = 0; i < count; ++i) {
         // Windows all have one length, so those at the far edge start early, with zeros.
-        const int begin = axis.begin(start + i);
+        const int begin = taps.first[i], length = inputs[i];
         taps.first[i] = std::min(begin, last_first);
-        int32_t* fixed = &taps.weights[size_t(i) * 2 * taps.pairs() + (begin - taps.first[i])];
-        axis.weigh(start + i, weights);
-        for (double weight : weights)
-            *fixed++ = int32_t(weight * (1 << bits) + std::copysign(0.5, weight)) << (Taps::kBits - bits);
+        int32_t* fixed = &taps.weights[i * stride + (begin - taps.first[i])];
+        const double total = axis.weigh(start + i, begin, length, weights.data());
+        for (int t = 0; t < length; ++t)
+            fixed[t] = int32_t(weights[t] / total * unit + std::copysign(0.5, weights[t]))
+                       << (Taps::kBits - bits);
     }
     return taps;
 }

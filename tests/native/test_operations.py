@@ -16,7 +16,7 @@ def test_this_processor_has_vector_kernels():
     expected = {"x86_64": "avx2", "aarch64": "neon", "arm64": "neon"}.get(platform.machine())
     if expected == "avx2" and not np._core._multiarray_umath.__cpu_features__["AVX2"]:
         pytest.skip("this processor has no AVX2")
-    assert _native.available_kernels()[0] == (expected or "portable")
+    assert (expected or "portable") in _native.available_kernels()
 
 
 @either_depth
