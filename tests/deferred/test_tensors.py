@@ -113,3 +113,16 @@ def test_read_refuses_a_mode_that_is_none_of_pillows_or_that_the_file_cannot_hav
         stoker.io.read(path, mode="colour")
     with pytest.raises(ValueError, match="Leave mode out"):
         stoker.io.read(path, mode="RGB")
+
+
+@pytest.mark.parametrize("mix", [v2.MixUp, v2.CutMix])
+@pytest.mark.parametrize("shape", [(5, 3, 64, 80), (2, 3, 7, 9), (1, 3, 8, 8), (4, 1, 8, 8)])
+def test_mixing_a_batch_gives_torchvisions_numbers_and_leaves_the_batch_alone(mix, shape):
+    def results():
+        Image.new("L", (1, 1))
+        torch.manual_seed(0)
+        images = torch.randn(shape)
+        return [mix(num_classes=9)(images, torch.arange(len(images))) for _ in range(6)], images
+
+    ours, usage = in_task(results)
+    assert summary(ours) == summary(results()) and not usage.mismatches and not usage.failures

@@ -7,6 +7,9 @@ import torch
 
 from stoker.compat.definitions import home_of
 
+#: What every Module holds that calling a transform never looks into.
+IDLE_ATTRIBUTES = frozenset(vars(torch.nn.Module())) - {"_forward_hooks", "_forward_pre_hooks", "_modules"}
+
 
 def global_hooks() -> list[dict[int, Any]]:
     """The hooks that torch runs for every module."""

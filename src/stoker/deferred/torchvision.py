@@ -12,7 +12,7 @@ from PIL import Image
 from stoker.core import program as op
 from stoker.core import tensors
 from stoker.core.stand_in import Trial, is_traced, on_tensors
-from stoker.deferred import iou_crop, steps
+from stoker.deferred import iou_crop, mixing, steps
 from stoker.deferred.patches import Hook, Patch, look_up
 from stoker.deferred.pillow import derive, on_images, pixels_of
 
@@ -73,7 +73,6 @@ def _on_tensors(fast: Callable[..., Any], trial: Trial) -> Hook:
 
 
 _PIL_TO_TENSOR = Hook(steps.pil_to_tensor, on_images(()))
-_IOU_CROP = Hook(iou_crop.make_params, iou_crop.trial)
 
 #: The module and the name of a function, and its stand-in.
 _HOOKS = [
@@ -101,12 +100,19 @@ _HOOKS = [
     (f"{_V2}._misc", "to_dtype_image", _on_tensors(tensors.to_dtype, tensors.DTYPE_TRIAL)),
     (f"{_V2}._misc", "normalize_image", _on_tensors(tensors.normalize, tensors.NORMALIZE_TRIAL)),
 ]
+#: The same for the methods of `v2`'s transforms.
+_METHODS = [
+    ("RandomIoUCrop", "make_params", Hook(iou_crop.make_params, iou_crop.trial)),
+    ("MixUp", "transform", Hook(mixing.mix_up, functools.partial(mixing.trial, "MixUp"))),
+    ("CutMix", "transform", Hook(mixing.cut_mix, functools.partial(mixing.trial, "CutMix"))),
+]
 
 
 def patches() -> Iterator[Patch]:
-    crop = getattr(sys.modules.get("torchvision.transforms.v2"), "RandomIoUCrop", None)
-    if crop is not None and "make_params" in vars(crop):
-        yield _IOU_CROP.patch(crop, "make_params")
+    for class_name, name, hook in _METHODS:
+        step = getattr(sys.modules.get("torchvision.transforms.v2"), class_name, object)
+        if name in vars(step):
+            yield hook.patch(step, name)
     for module, name, hook in _HOOKS:
         if not hasattr(owner := sys.modules.get(module), name):
             continue

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.compat.torch_modules import global_hooks
+from stoker.compat.torch_modules import IDLE_ATTRIBUTES, global_hooks
 from stoker.transforms.containers import Container
 from stoker.transforms.plan.steps import known
 
@@ -20,7 +20,8 @@ class Snapshot:
         self._default_dtype = torch.get_default_dtype()
         self._objects: list[Any] = []
         self._types: list[type] = []
-        self._classes: set[type] = {object}
+        self._call = torch.nn.Module.__call__
+        self._classes: set[type] = {object, torch.nn.Module}
         self._live: list[Any] = []
         self._copies: list[Any] = []
         for hooks in global_hooks():
@@ -51,7 +52,8 @@ class Snapshot:
         """Notice any change to its attributes, an edit to a list of means included."""
         self._watch_class(step)
         self._live.append(vars(step))
-        self._copies.append(_copy(vars(step)))
+        # The same object compares at once, and most of a Module's attributes have no bearing on a call.
+        self._copies.append({k: v if k in IDLE_ATTRIBUTES else _copy(v) for k, v in vars(step).items()})
 
     def _watch_class(self, holder: Any) -> None:
         self._objects.append(holder)
@@ -65,7 +67,11 @@ class Snapshot:
             same = self._copies == self._live and self._types == list(map(type, self._objects))
         except (ValueError, RuntimeError):  # A value gave way to an array, and the two do not compare.
             return False
-        return same and self._default_dtype is torch.get_default_dtype()
+        return (
+            same
+            and self._call is torch.nn.Module.__call__
+            and self._default_dtype is torch.get_default_dtype()
+        )
 
 
 def _copy(value: Any) -> Any:
