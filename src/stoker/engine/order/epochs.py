@@ -71,7 +71,6 @@ class EpochState:
         #: How far a framework's count of the epochs is behind ours.
         self._offset = 0
         self._listener = EpochListener(None, self._hear)
-        self._is_sized = True
         #: The epoch that a `DistributedSampler` had in the last epoch that was used up.
         self._used_sampler_epoch: int | None = None
         #: Whether the sampler's own state is from a checkpoint, and so may lie at the end of an epoch.
@@ -112,7 +111,7 @@ class EpochState:
         """A sampler was told the epoch, perhaps by a framework.
 
         Fabric counts from 0 after a checkpoint was loaded, and then its numbers stand for the epochs from
-        there on. Lightning reads a loader without a length one batch ahead, and gives itself away by
+        there on. Lightning reads a stream without a length one batch ahead, and gives itself away by
         announcing its first epoch only after it has taken a batch.
         """
         if epoch == 0 and self.next.loaded:
@@ -121,7 +120,7 @@ class EpochState:
             self._go_to(epoch)
         self._announced, cursor = self.next.epoch, self.newest
         if cursor and cursor.batches == 1 and cursor.has_more and not self._newest_was_announced:
-            self.reads_ahead = not self._is_sized
+            self.reads_ahead = isinstance(cursor, StreamCursor) and length_of(cursor.job.dataset) is None
 
     def _hear(self, epoch: int) -> None:
         self.announce(epoch)
@@ -154,7 +153,6 @@ class EpochState:
             if shards_itself(job.dataset) and job.world_size > 1 and not job.distributed:
                 warnings.warn(_UNEVEN.format(name=type(job.dataset).__name__), stacklevel=5)
             cursor = StreamCursor(start.epoch, self.seed, job, start.progress)
-            self._is_sized = length_of(job.dataset) is not None
         else:
             cursor = IndexCursor(start.epoch, self.seed, job, self._order(config), start.progress)
         self.newest, self._newest_start, self._listener_epoch = cursor, start, self._listener.epoch

@@ -18,7 +18,7 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
     """Its position is that of each reader, by rank and worker. Other ranks' are known if they tell."""
 
     def __init__(self, epoch: int, seed: int | None, job: Job, saved: State) -> None:
-        self._job, workers = job, range(max(job.num_workers, 1))
+        self.job, workers = job, range(max(job.num_workers, 1))
         positions, self.worker_seeds = checkpoint.load_readers(saved)
         super().__init__(
             epoch, seed, {(job.rank, worker): StreamPosition() for worker in workers} | positions
@@ -37,7 +37,7 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         live = [worker for worker, position in enumerate(self._received) if not position.ended]
         if not live:
             return None
-        worker, rank = min(live, key=(load or self._issued).__getitem__), self._job.rank
+        worker, rank = min(live, key=(load or self._issued).__getitem__), self.job.rank
         seed = None if self.seed is None else derive_seed(self.seed, self.epoch, "stream", rank, worker)
         task = Task(self.run, next(self._numbers), worker, seed, self.epoch, self.seed, None)
         self._issued[worker] += 1
@@ -77,11 +77,11 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
 
     def take(self, task: Task, result: Result) -> None:
         assert result.position is not None
-        self.taken = self.taken | {(self._job.rank, task.worker): result.position}
+        self.taken = self.taken | {(self.job.rank, task.worker): result.position}
 
     def _with_fresh_snapshot(self) -> dict[tuple[int, int], StreamPosition]:
         """A stream that is read inline can be asked, and then needs no replay."""
-        reader = (self._job.rank, 0)
+        reader = (self.job.rank, 0)
         position = self.counted[reader]
         snapshot = self._snapshot_at(position.step) if self._snapshot_at else None
         return self.counted | {reader: position._replace(snapshot=snapshot or position.snapshot)}
@@ -92,7 +92,7 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         if has_ended or (self.has_more and not self.has_more()):
             return None
         return checkpoint.save_readers(
-            self._job, positions, self.worker_seeds | {self._job.rank: self.worker_seed}
+            self.job, positions, self.worker_seeds | {self.job.rank: self.worker_seed}
         )
 
     def close(self) -> None:
