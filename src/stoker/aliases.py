@@ -15,7 +15,8 @@ MOVED = {
     "stoker.engine.placement": "stoker.old_pickles",
     "stoker.engine.progress": "stoker.old_pickles",
     "stoker.engine.read_ahead": "stoker.old_pickles",
-    "stoker.interop.rank_sampler": "stoker.engine.order.frameworks",
+    "stoker.engine.stats": "stoker.stats",
+    "stoker.interop.rank_sampler": "stoker.samplers.stand_ins",
 }
 
 

@@ -1,7 +1,6 @@
 """`DataLoader`: arguments in, an iterator over one epoch out."""
 
 import copy
-import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterable
@@ -11,12 +10,14 @@ import torch
 import torch.utils.data
 
 import stoker.engine as engine
-from stoker.base.shard import rank_and_world_size
+from stoker.base.ranks import rank_and_world_size
 from stoker.collate.default import default_collate, default_convert
-from stoker.engine import Distributed, OnError, SampleError, State, Stats
+from stoker.engine import Distributed, OnError, SampleError, State
 from stoker.explain import Explanation, explain
 from stoker.fastpaths import find_fusion, path_of
 from stoker.old_pickles import upgraded
+from stoker.samplers.stand_ins import user_sampler
+from stoker.stats import Stats, report
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -101,7 +102,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self._start_afresh()
         if isinstance(num_workers, str):
             _one_of("num_workers", num_workers, ("auto",))
-        sampler = engine.user_sampler(sampler)  # A framework may be rebuilding a loader from its attributes.
+        sampler = user_sampler(sampler)  # A framework may be rebuilding a loader from its attributes.
         # torch checks its own arguments, and nothing else of it ever runs.
         super().__init__(
             dataset,
@@ -182,7 +183,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return engine.Config(
             job=job,
             options=options,
-            sampler=engine.user_sampler(self.sampler),
+            sampler=user_sampler(self.sampler),
             batch_sampler=self.batch_sampler,
             generator=self.generator,
             multiprocessing_context=self.multiprocessing_context,
@@ -234,8 +235,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def stats(self) -> Stats:
         """Where the time of the newest epoch has gone, and what to do about it."""
-        paths = functools.partial(path_of, self.dataset)
-        return self._recorder.report(self.dataset, paths, self.num_workers, engine.usable_cpus())
+        return report(self._recorder, self.dataset, self.num_workers)
 
     def explain(self) -> Explanation:
         """What is fused, and why the rest is not. Before the first epoch, it loads a few samples to see."""

@@ -8,6 +8,7 @@ from dataset_helpers import assert_fused_as_read, assert_same
 from hypothesis import given
 from hypothesis import strategies as st
 
+import stoker
 from stoker import containers as ours
 from stoker.base.context import TaskContext, current
 from stoker.fastpaths import find_fusion, path_of
@@ -147,3 +148,26 @@ def test_a_patched_class_ends_the_fast_path_even_behind_functools_wraps(monkeypa
     patch = functools.wraps(theirs.TensorDataset.__getitem__)(lambda self, index: 0)
     monkeypatch.setattr(theirs.TensorDataset, "__getitem__", patch)
     assert find_fusion(Plain(ROWS)).batch is None
+
+
+@pytest.mark.parametrize("library", [stoker, torch.utils.data])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_stack_of_bare_tensors_arrays_and_numbers_is_fused(library, named):
+    columns = {"x": torch.rand(9, 3), "y": np.arange(9, dtype=np.int16), "z": [0.5] * 9}
+    stack = library.StackDataset(**columns) if named else library.StackDataset(*columns.values())
+    loader = stoker.DataLoader(stack, 4)
+    assert loader.explain().fused
+    torch.testing.assert_close(list(loader), list(torch.utils.data.DataLoader(stack, 4)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("parts", "wrapped", "fused"), [(200, False, True), (400, False, False), (150, True, False)]
+)
+def test_datasets_that_are_joined_one_at_a_time(parts, wrapped, fused):
+    joined = torch.utils.data.TensorDataset(torch.zeros(2))
+    for number in range(1, parts):
+        joined += torch.utils.data.TensorDataset(torch.full((number % 3,), float(number)))
+        joined = torch.utils.data.Subset(joined, range(len(joined))) if wrapped else joined
+    loader = stoker.DataLoader(joined, 50)
+    assert loader.explain().fused == fused
+    torch.testing.assert_close(list(loader), list(torch.utils.data.DataLoader(joined, 50)), rtol=0, atol=0)

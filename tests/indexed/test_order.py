@@ -54,7 +54,7 @@ def ids(batches):
 def on_ranks(world, action):
     results = []
     for rank in range(world):
-        with mock.patch("stoker.engine.order.ranks.rank_and_world_size", return_value=(rank, world)):
+        with mock.patch("stoker.base.ranks.rank_and_world_size", return_value=(rank, world)):
             results.append(action())
     return results
 

@@ -6,6 +6,7 @@ import torch
 from loader_helpers import Counting, Faulty, Noisy, indices
 
 import stoker
+from stoker.base.cpus import usable_cpus
 from stoker.engine import autotune
 
 
@@ -20,7 +21,7 @@ def machine(tmp_path, monkeypatch):
         for name, text in {"membership": membership, **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
-        return autotune.usable_cpus(tmp_path, tmp_path / "membership")
+        return usable_cpus(tmp_path, tmp_path / "membership")
 
     return usable
 

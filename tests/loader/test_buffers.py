@@ -1,8 +1,11 @@
 """A batch is the user's, whatever route it took."""
 
 import gc
+import multiprocessing
+import os
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from loader_helpers import HOMES, Noisy, Pictures
@@ -121,3 +124,57 @@ def test_large_tasks_and_large_results_do_not_block_each_other():
         collate_fn=lambda s: "x" * 60_000,
     )
     assert [len(batch) for batch in loader] == [60_000] * 12
+
+
+def test_a_batch_is_not_overwritten_while_a_forked_child_may_hold_it():
+    fork = multiprocessing.get_context("fork")
+    done = fork.Event()
+    for step, (pictures, _) in enumerate(stoker.DataLoader(Pictures(80), 2, num_workers=2)):
+        if step == 0:
+            child = fork.Process(target=lambda: os._exit(done.wait() and int(pictures.numpy().max())))  # noqa: B023
+            child.start()
+    done.set()
+    child.join()
+    assert child.exitcode == 1
+
+
+@pytest.mark.parametrize("images", [1, 50])
+def test_keeping_one_field_keeps_no_other(images):
+    def mapped():
+        return sum(m.size for m in psutil.Process().memory_maps(grouped=False) if "memfd:stoker" in m.path)
+
+    def collate(_):
+        return [torch.ones(1 << 21).chunk(images)[0].clone() for _ in range(images)], torch.ones(1 << 15)
+
+    before = mapped()
+    kept = [batch[1] for batch in stoker.DataLoader(range(8), num_workers=1, collate_fn=collate)]
+    assert mapped() - before < 2 * sum(labels.nbytes for labels in kept)
+
+
+DTYPES = {kind for kind in vars(torch).values() if isinstance(kind, torch.dtype) and "qint" not in str(kind)}
+
+
+@pytest.mark.parametrize("route", ["process", "cache"])
+def test_every_dtype_passes_empty_or_not(route):
+    def tensors():
+        for dtype in sorted(DTYPES - {torch.quint8, torch.quint4x2, torch.quint2x4}, key=str):
+            for rows in (0, 3, 5000):
+                raw = (torch.arange(rows * 32) % 2).to(torch.uint8).view(rows, 32)
+                whole = raw.view(dtype) if rows else torch.empty(0, 2, dtype=dtype)
+                yield from (whole, whole[::2], whole.T)
+
+    def content(tensor):
+        raw = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+        size, strides = tensor.dtype.itemsize, [stride * tensor.dtype.itemsize for stride in tensor.stride()]
+        return (
+            tensor.dtype,
+            tensor.shape,
+            raw.as_strided((*tensor.shape, size), (*strides, 1)).numpy().tobytes(),
+        )
+
+    if route == "cache":
+        cached = stoker.datasets.CachedDataset([list(tensors())], "100MB")
+        arrived = [cached[0], cached[0]][1]
+    else:
+        (arrived,) = stoker.DataLoader([0], num_workers=1, collate_fn=lambda _: list(tensors()))
+    assert list(map(content, arrived)) == list(map(content, tensors()))

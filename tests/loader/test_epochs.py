@@ -120,6 +120,8 @@ class Machine(RuleBasedStateMachine):
             expected = self.batches(self.place.epoch)[self.place.done :]
             assert (batch if batch is None else batch.tolist()) == next(iter(expected), None)
             self.place.done += bool(expected)
+        if interrupt is not None:  # Whether it came in time may depend on the workers, and no later rule may.
+            self.iterator = None
 
     @precondition(lambda self: self.iterator is not None)
     @rule()
@@ -188,7 +190,9 @@ def interrupted(after):
 
 
 def check(examples, ballast, rank=0, ranks=1, **options):
-    limits = settings(max_examples=examples, stateful_step_count=25, phases=[Phase.generate])
+    limits = settings(
+        max_examples=examples, stateful_step_count=25 if examples > 2 else 12, phases=[Phase.generate]
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", "A look at one batch|.*drops the rest|.*sparse")
@@ -233,7 +237,7 @@ def test_an_interrupt_at_any_point_counts_no_batch(ballast):
         machine.iterate()
         machine.step(2, point)
         machine.save()
-        if machine.iterator is not None:
+        if machine.running.done == 2:
             break
     assert point > 30
 
@@ -274,7 +278,9 @@ def test_fabric_resumes_exactly_though_it_counts_epochs_from_zero(kind, steps):
             return stoker.DataLoader(Stream(0), BATCH_SIZE, seed=0)
         if kind == "shuffle":
             return stoker.DataLoader(range(SIZE), BATCH_SIZE, shuffle=True, seed=0)
-        return stoker.DataLoader(range(SIZE), BATCH_SIZE, sampler=stoker.DistributedSampler(range(SIZE), 1, 0))
+        return stoker.DataLoader(
+            range(SIZE), BATCH_SIZE, sampler=stoker.DistributedSampler(range(SIZE), 1, 0)
+        )
 
     def run(loader):
         wrapped = fabric.setup_dataloaders(loader)

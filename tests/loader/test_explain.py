@@ -1,7 +1,7 @@
 import pytest
 import torchvision
 from dataset_helpers import write_photos
-from loader_helpers import Counting, Noisy
+from loader_helpers import Counting, Noisy, next_draws, run, seed_everything
 
 import stoker
 from stoker import datasets
@@ -55,3 +55,16 @@ def test_it_names_the_decoders(photos):
         told.native_jpeg and "JPEG by Stoker's own decoder" in str(told) and "PNG by libdeflate" in str(told)
     )
     assert "JPEG by Pillow" in str(stoker.DataLoader(folder(photos), fuse=False).explain())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_before_any_epoch_it_tries_a_few_samples_and_moves_nothing(photos, workers):
+    def first_batch(look):
+        seed_everything(0)
+        loader = stoker.DataLoader(
+            folder(photos, T.Lambda(lambda image: image)), 4, True, num_workers=workers
+        )
+        assert not look or loader.explain().usage.images == 4
+        return run(loader), next_draws(), loader.state_dict()
+
+    assert first_batch(look=True) == first_batch(look=False)

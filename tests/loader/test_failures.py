@@ -281,3 +281,28 @@ def test_a_long_stall_warns_once(tmp_path, monkeypatch):
             *range(8)
         ]
     assert sum("waited" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_a_passing_error_in_getitems_costs_no_sample(on_error):
+    class Flaky(Noisy):
+        calls = 0
+
+        def __getitems__(self, indices):
+            self.calls += len(indices) > 1
+            if len(indices) > 1 and self.calls in (2, 3):
+                raise ConnectionError("reset")
+            return indices
+
+    loader = stoker.DataLoader(Flaky(12), 4, on_error=on_error)
+    with pytest.warns(UserWarning, match="ConnectionError.*read again"):
+        assert (indices(loader), loader.errors) == (list(range(12)), [])
+    with pytest.raises(ConnectionError, match="samples 4, 5, 6, 7"):
+        list(stoker.DataLoader(Flaky(12), 4))
+
+
+def test_running_out_of_memory_is_not_skipped_under_another_name():
+    error = OSError("Cannot decode a.png")
+    error.__cause__ = MemoryError()
+    with pytest.raises(MemoryError, match="sample 1"):
+        list(stoker.DataLoader(Faulty(4, {1}, error), on_error="skip"))

@@ -13,7 +13,10 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.data as theirs
+import torchvision
+from dataset_helpers import write_photos
 from loader_helpers import HOMES, Counting, Faulty, Noisy, indices, run
+from torchvision import transforms as T
 
 import stoker
 from stoker.engine.transport import serialize
@@ -223,3 +226,37 @@ def test_spawned_workers_need_no_dev_shm_and_exit_is_quiet(tmp_path):
     done = subprocess.run([sys.executable, tmp_path / "train.py"], capture_output=True, text=True)
     assert done.stderr == ""
     assert done.stdout.splitlines() == ["1048575 7 499 1"] * 2 + ["[1.0, 1.0] False"]
+
+
+@pytest.mark.parametrize("edit", ["transform", "step", "list"])
+def test_the_default_threads_see_no_edit_in_mid_epoch(tmp_path, edit):
+    steps = T.Compose([T.CenterCrop(4), T.ToTensor()])
+    folder = torchvision.datasets.ImageFolder(write_photos(tmp_path), steps)
+    loader = stoker.DataLoader(theirs.Subset(folder, [0] * 40), num_workers=2)
+    assert loader.explain().executor == "threads"
+    batches = iter(loader)
+    if edit == "transform":
+        folder.transform = T.Compose([T.CenterCrop(2), T.ToTensor()])
+    elif edit == "step":
+        steps.transforms[0].size = (2, 2)
+    else:
+        steps.transforms.insert(1, T.CenterCrop(2))
+    assert {images.shape[-1] for images, _ in batches} == {4}
+    assert {images.shape[-1] for images, _ in loader} == {2}
+
+
+BUSY_THREADS = """
+import torch, stoker
+
+def busy(samples):
+    while samples[0]:
+        torch.ones(200, 200) @ torch.ones(200, 200)
+
+for batch in stoker.DataLoader(range(9), num_workers=2, executor="threads", collate_fn=busy):
+    break
+"""
+
+
+def test_a_program_ends_well_under_threads_that_are_busy_in_torch():
+    done = subprocess.run([sys.executable, "-c", BUSY_THREADS], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -211,6 +212,7 @@ def test_the_state_is_small_and_plain(seed, most_bytes):
     assert json.loads(text) == loader.state_dict()
 
 
+@pytest.mark.filterwarnings("ignore:.*drops the rest")
 def test_set_epoch_keeps_the_checkpoints_position_only_for_its_epoch():
     def make():
         return stoker.DataLoader(range(8), 2, shuffle=True, seed=0)
@@ -363,3 +365,60 @@ def test_checkpoints_of_version_1_still_continue_as_they_did(name):
     loader = STORED_RUNS[name]()
     loader.load_state_dict(saved["state"])
     assert [[column.tolist() for column in batch] for batch in loader] == saved["rest"]
+
+
+@pytest.mark.parametrize("kind", ["bucketed", "balanced"])
+def test_a_numpy_that_draws_otherwise_is_an_error(kind, monkeypatch):
+    def make():
+        if kind == "balanced":
+            return stoker.DataLoader(
+                range(200), 4, sampler=stoker.samplers.ClassBalancedSampler([0, 1] * 100)
+            )
+        return stoker.DataLoader(
+            range(200), batch_sampler=stoker.samplers.BucketBatchSampler([3] * 200, 12), seed=0
+        )
+
+    loader, resumed = make(), make()
+    list(itertools.islice(loader, 10))
+    resumed.load_state_dict(loader.state_dict())
+    monkeypatch.setattr(np.random, "default_rng", lambda seed: np.random.Generator(np.random.Philox(seed)))
+    with pytest.raises(ValueError, match=r"another order.*NumPy"):
+        iter(resumed)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_an_endless_sampler_with_a_length_has_a_small_checkpoint(repeats, recwarn):
+    class Endless:
+        def __len__(self):
+            return 1000
+
+        def __iter__(self):
+            draw = random.Random(0 if repeats else None).random
+            return (int(1000 * draw()) for _ in itertools.count())
+
+    loader, resumed = (stoker.DataLoader(range(1000), 8, sampler=Endless()) for _ in range(2))
+    next(batches := iter(loader))
+    resumed.load_state_dict(state := loader.state_dict())
+    assert len(json.dumps(state)) < 1000
+    is_same = indices(itertools.islice(resumed, 20)) == indices(itertools.islice(batches, 20))
+    assert is_same == repeats != any("another order" in str(warning.message) for warning in recwarn)
+
+
+@pytest.mark.parametrize("mode", [True, "exact"])
+def test_a_checkpoint_of_any_step_loads_on_the_same_ranks(mode, monkeypatch):
+    def make():
+        options = {"drop_last": True, "num_workers": 4, "executor": "threads", "distributed": mode}
+        return stoker.DataLoader(range(100), 8, shuffle=True, **options)
+
+    monkeypatch.setattr("stoker.base.ranks.rank_and_world_size", lambda _: (1, 2))
+    expected, states = checkpoints(make(), 1)
+    for done, state in states[:-2]:
+        assert resume(make(), state, len(expected) - done) == expected[done:]
+        if state["progress"]:  # As version 0.1.0 wrote it, once the workers had read to the end.
+            old = state["progress"] | {"ahead": [96], "order": {"head": 16}}
+            assert resume(make(), state | {"progress": old}, len(expected) - done) == expected[done:]
+
+
+def test_a_checkpoint_before_samples_that_are_all_skipped_is_of_the_next_epoch():
+    loader = stoker.DataLoader(Faulty(6, {4, 5}), 2, on_error="skip")
+    assert [loader.state_dict()["epoch"] for _ in loader] == [0, 1]

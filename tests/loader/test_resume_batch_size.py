@@ -46,7 +46,7 @@ def test_half_the_ranks_take_twice_the_batch():
     def run(world, state=None, steps=None):
         ranks = []
         for rank in range(world):
-            with mock.patch("stoker.engine.order.ranks.rank_and_world_size", return_value=(rank, world)):
+            with mock.patch("stoker.base.ranks.rank_and_world_size", return_value=(rank, world)):
                 loader = DataLoader(range(100), 16 // world, shuffle=True, distributed=True, drop_last=True)
                 if state:
                     loader.load_state_dict(state)

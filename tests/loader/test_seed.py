@@ -193,3 +193,16 @@ def test_the_loops_own_set_epoch_on_the_sampler_wins():
         sampler.set_epoch(epoch)
         expected = list(sampler)
         assert indices(loader) == expected
+
+
+def test_a_normal_number_that_the_trainer_has_in_reserve_is_left_alone():
+    def draws(between):
+        found = []
+        for count in (2, 1, 3, 1):  # An odd count leaves one in reserve, at the same place in the generator.
+            seed_everything(0)
+            found += [*np.random.randn(count), *(random.gauss() for _ in range(count))]
+            between()
+            found += [np.random.randn(), random.gauss()]
+        return found
+
+    assert draws(iter(stoker.DataLoader(Noisy(9), seed=0)).__next__) == draws(lambda: None)

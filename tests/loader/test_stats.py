@@ -8,9 +8,9 @@ from dataset_helpers import write_photos
 from loader_helpers import HOMES, Faulty, Killer
 
 import stoker
-from stoker import datasets
+from stoker import datasets, stats
 from stoker import transforms as T
-from stoker.engine import epoch, stats
+from stoker.engine import epoch, recorder
 from stoker.engine.workers import fetch, worker
 
 STEPS = [T.RandomResizedCrop(16), T.ToTensor()]
@@ -25,7 +25,7 @@ def photos(tmp_path):
 def clock(monkeypatch):
     """A clock that moves only when a test says so."""
     now = [0.0]
-    for module in (epoch, fetch, stats, worker):
+    for module in (epoch, fetch, recorder, worker):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
     return now
 

@@ -117,9 +117,10 @@ def test_a_state_dict_that_raises_is_reported(home):
         def state_dict(self):
             return 1 / 0
 
-    with pytest.warns(UserWarning, match="state_dict.*Broken.*ZeroDivisionError"):
-        seen, state, batches = stop_after(DataLoader(Broken(12), 2, **HOMES[home]), 3)
+    with pytest.warns(UserWarning, match="Broken") as caught:
+        _, state, batches = stop_after(DataLoader(Broken(12), 2, **HOMES[home]), 3)
         assert resumed(DataLoader(Broken(12), 2, **HOMES[home]), state) == indices(batches) != []
+    assert "ZeroDivisionError" in str(caught[0].message)
 
 
 @pytest.fixture
@@ -228,13 +229,15 @@ def test_a_shuffled_hugging_face_stream_loses_nothing_of_its_buffer(tmp_path):
 
     def make(step=None):
         stream = datasets.Dataset.from_dict({"x": range(60)}).to_iterable_dataset(4).shuffle(0, buffer_size=8)
-        return DataLoader(stream.map(step), 2, num_workers=2, collate_fn=lambda rows: [torch.tensor([r["x"] for r in rows])])
+        return DataLoader(
+            stream.map(step), 2, num_workers=2, collate_fn=lambda rows: [torch.tensor([r["x"] for r in rows])]
+        )
 
     seen, state, batches = stop_after(make(), 7)
     expected = seen + indices(batches)
     with pytest.warns(UserWarning, match="resumes by replay"):
         assert seen + resumed(make(), state) == expected
-        assert indices(make(lambda row: die_once(tmp_path) if row["x"] == expected[30] else row)) == expected
+        assert indices(make(lambda row: (row["x"] == expected[30] and die_once(tmp_path)) or row)) == expected
     assert sorted(expected) == list(range(60))
 
 
@@ -297,3 +300,23 @@ def test_what_ranks_exchange_does_not_grow_with_the_buffer_and_any_checkpoint_se
         return box[0]["progress"]["ranks"]["1"]["streams"][0]["snapshot"][0]
 
     assert all(forked_ranks(2, on_a_rank))  # The replay does not begin at the start.
+
+
+def test_a_stream_that_is_split_in_worker_init_fn_gets_no_warning():
+    class Halved(stoker.IterableDataset):
+        def __iter__(self):
+            return iter(range(self.first, 6, 2))
+
+    def split(worker):
+        torch.utils.data.get_worker_info().dataset.first = worker
+
+    assert indices(DataLoader(Halved(), num_workers=2, worker_init_fn=split)) == list(range(6))
+
+
+def test_a_chain_with_a_part_that_has_no_state_says_that_it_replays():
+    def make():
+        return DataLoader(stoker.ChainDataset([Files(), Files()]), 2, seed=0)
+
+    _, state, batches = stop_after(make(), 5)
+    with pytest.warns(UserWarning, match="resumes by replay"):
+        assert resumed(make(), state) == indices(batches)

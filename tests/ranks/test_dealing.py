@@ -15,7 +15,7 @@ worlds, sizes, batch_sizes = st.integers(1, 7), st.integers(0, 60), st.integers(
 def on_ranks(world, action):
     results = []
     for rank in range(world):
-        with mock.patch("stoker.engine.order.ranks.rank_and_world_size", return_value=(rank, world)):
+        with mock.patch("stoker.base.ranks.rank_and_world_size", return_value=(rank, world)):
             results.append(action())
     return results
 

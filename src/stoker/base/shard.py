@@ -8,20 +8,12 @@ from collections.abc import Iterable, Iterator, Set
 from typing import TypeVar
 
 import numpy as np
-import torch.distributed
 import torch.utils.data
 
 from stoker.base.context import StreamInfo, current, draw_keys
+from stoker.base.ranks import rank_and_world_size
 
 T = TypeVar("T")
-
-
-def rank_and_world_size(group: "torch.distributed.ProcessGroup | None" = None) -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        if (rank := torch.distributed.get_rank(group)) < 0:
-            raise ValueError("This rank is not a member of process_group, so it has no share of the data.")
-        return rank, torch.distributed.get_world_size(group)
-    return 0, 1
 
 
 def get_stream_info() -> StreamInfo:

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
+from stoker.base.cpus import usable_cpus
 from stoker.base.extras import require
 from stoker.base.progress import progress_bar
 from stoker.cli.contestants import Setting, Work, build, decoders_for, settings
@@ -18,7 +19,6 @@ from stoker.cli.folders import Folder, read_splits
 from stoker.cli.outcome import Outcome, UsageError, megabytes
 from stoker.cli.pipelines import augmentation_code
 from stoker.datasets.folder import IMG_EXTENSIONS
-from stoker.engine import usable_cpus
 from stoker.inspection.colours import IMAGENET_MEAN, IMAGENET_STD
 from stoker.inspection.text import counted
 from stoker.loader import DataLoader

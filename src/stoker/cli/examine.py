@@ -16,9 +16,9 @@ import numpy as np
 import numpy.typing as npt
 from PIL import ExifTags, Image
 
+from stoker.base.cpus import usable_cpus
 from stoker.base.progress import progress_bar
 from stoker.cli.outcome import listing
-from stoker.engine import usable_cpus
 from stoker.io.images import Encoded
 
 # Each holds one decoded image.

@@ -10,13 +10,14 @@ import torch
 
 from stoker.base.context import current
 from stoker.base.dtypes import TORCH_DTYPES
+from stoker.base.tree import map_leaves
 from stoker.collate.fields import (
     TEXT,
     Path,
     columns,
     field_name,
     is_container,
-    map_leaves,
+    items,
     rebuild,
     sample_name,
 )
@@ -26,6 +27,9 @@ _NUMBERS = (int, float, np.number, np.bool_)
 _NOT_NUMBERS = "SUO"  # NumPy's kinds for bytes, text and objects.
 _SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
 _SHORT_ROW_BYTES = 1024
+#: Below this many bytes, a batch is copied more cheaply than it is placed.
+SMALL_BATCH_BYTES = 64 * 1024
+_PLAIN = frozenset([torch.Tensor, int, float, bool, str])
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -35,10 +39,16 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def default_convert(data: Any) -> Any:
     """Turn the NumPy arrays and scalars in one sample into tensors."""
-    return map_leaves(_convert, data)
+    return data if type(data) in _PLAIN else map_leaves(_convert, data, _parts, rebuild)
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    return items(value) if type(value) not in _PLAIN and is_container(value) else None
 
 
 def _convert(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return value
     is_numpy = type(value) in (np.ndarray, np.memmap, np.matrix) or isinstance(value, np.generic)
     if is_numpy and value.dtype.kind not in _NOT_NUMBERS:
         return torch.as_tensor(value)
@@ -49,6 +59,12 @@ def collate_field(values: Sequence[Any], path: Path) -> Any:
     first = values[0]
     if registered := collate_registered_with_torch(first):
         return registered(values)
+    # The commonest types come first, where the tests further down would take a microsecond each.
+    kind = type(first)
+    if kind is torch.Tensor:
+        return stack_tensors(values, path)
+    if kind is tuple:
+        return [collate_field(column, (*path, key)) for key, column in columns(values, path).items()]
     if isinstance(first, TEXT):
         return values
     if isinstance(first, np.ndarray):
@@ -69,6 +85,8 @@ def stack_tensors(values: Sequence[torch.Tensor], path: Path = ()) -> torch.Tens
         raise RuntimeError(f"{field_name(path)} is a sparse or nested tensor: stack it in a collate_fn.")
     try:
         if type(first) is torch.Tensor and first.is_cpu and not first.is_quantized:
+            if first.nbytes * len(values) < SMALL_BATCH_BYTES and not vars(first):
+                return torch.stack(tuple(values))
             dtype = first.dtype
             if all(value.dtype is dtype and not value.requires_grad for value in values):
                 return torch.stack(tuple(values), out=_allocate_for(first, len(values)))
@@ -139,7 +157,7 @@ def _copy_rows(rows: Sequence[Any], out: npt.NDArray[Any]) -> None:
 def _stack_numbers(values: Sequence[Any], path: Path) -> torch.Tensor:
     kind = type(values[0])
     try:
-        if _agree(map(type, values)):
+        if len(values) == 1 or _agree(map(type, values)):
             return torch.from_numpy(np.fromiter(values, kind, len(values)))
     except (TypeError, ValueError, OverflowError):
         pass  # Such as an enum, or an integer too large: torch's rules and errors apply.

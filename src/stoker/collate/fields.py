@@ -1,7 +1,7 @@
 """The nesting of samples: taking containers apart and putting them together again."""
 
 import copy
-from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 from stoker.base.context import current
@@ -91,9 +91,3 @@ def rebuild(like: Any, values: dict[Any, Any]) -> Any:
 
 def items(container: Any) -> dict[Any, Any]:
     return dict(container.items() if isinstance(container, Mapping) else enumerate(container))
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if not is_container(value):
-        return function(value)
-    return rebuild(value, {key: map_leaves(function, item) for key, item in items(value).items()})

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from stoker.base.context import current
 from stoker.io.images import Decoded, Encoded
+from stoker.storage.pickling import TensorPickler
 from stoker.storage.store import Store
 from stoker.transforms.plan import decode_pixels
 
@@ -95,24 +95,10 @@ class Cache:
         return record
 
 
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        # torch's own way is slow, and writes the whole storage behind a view.
-        if not isinstance(value, torch.Tensor):
-            return NotImplemented
-        if type(value) is torch.Tensor and not vars(value):
-            try:
-                return torch.from_numpy, (value.numpy().copy(),)
-            except (TypeError, RuntimeError):
-                pass  # A dtype, device or layout that NumPy lacks.
-        alone: object = value.clone()
-        return alone.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-
-
 def dump(value: Any) -> memoryview:
     file = io.BytesIO()
     try:
-        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+        TensorPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise TypeError(
             f"A cached sample must be picklable, and this one is not ({error}). Return tensors, arrays, "

@@ -62,9 +62,8 @@ class Job:
         return self.on_error == "skip" and self.distributed is True
 
     def fuses_batches(self) -> bool:
-        return bool(
-            self.batched and self.find_fusion and self.find_fusion(self.dataset, self.collate_fn).batch
-        )
+        find = self.find_fusion
+        return bool(self.batched and find and find(self.dataset, self.collate_fn).batch)
 
 
 @dataclass(frozen=True)

@@ -7,28 +7,33 @@ from typing import Any
 import torch
 
 from stoker.base.fusion import Unscaled
+from stoker.base.tree import map_leaves
 from stoker.collate.objects import fields_of, with_fields
 
 _ATOMS = (str, bytes, int, float, type)
 
 
-def _walk(value: Any, visit: Callable[[Any], Any], method: str, above: tuple[int, ...] = ()) -> Any:
+def _walk(batch: Any, visit: Callable[[Any], Any], method: str) -> Any:
     """Visit the tensors in any nesting, and objects with `method`. What holds neither is not rebuilt."""
-    if isinstance(value, _ATOMS) or id(value) in above:
-        return value
-    if isinstance(value, torch.Tensor | Unscaled):
-        return visit(value)
-    # A mapping may give its keys as attributes. Its tensors can be seen, so its own `to` is not needed.
-    if isinstance(value, Mapping):
-        if method == "pin_memory" and hasattr(type(value), method):
-            return visit(value)
-    elif hasattr(value, method):
-        return visit(value)
-    old = fields_of(value)
-    new = {key: _walk(item, visit, method, (*above, id(value))) for key, item in old.items()}
-    if all(new[key] is old[key] for key in old):
-        return value
-    return tuple(new.values()) if type(value) is tuple else with_fields(value, new)
+
+    def is_visited(value: Any) -> bool:
+        # A mapping may give its keys as attributes. Its tensors can be seen, so its own `to` is not needed.
+        if isinstance(value, Mapping):
+            return method == "pin_memory" and hasattr(type(value), method)
+        return not isinstance(value, _ATOMS) and (isinstance(value, Unscaled) or hasattr(value, method))
+
+    return map_leaves(
+        lambda leaf: visit(leaf) if is_visited(leaf) else leaf,
+        batch,
+        lambda value: None if isinstance(value, _ATOMS) or is_visited(value) else fields_of(value),
+        _rebuilt,
+    )
+
+
+def _rebuilt(old: Any, new: dict[Any, Any]) -> Any:
+    if all(new[key] is item for key, item in fields_of(old).items()):
+        return old
+    return tuple(new.values()) if type(old) is tuple else with_fields(old, new)
 
 
 def _pinned(value: Any) -> Any:

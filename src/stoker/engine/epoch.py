@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NoReturn
 
+from stoker.base.ranks import Ranks
 from stoker.base.timer import call_profiled
 from stoker.engine.config import Config
 from stoker.engine.device import DeviceTransfer, pin
 from stoker.engine.order.distributed import StreamBalancer
 from stoker.engine.order.epochs import EpochState
 from stoker.engine.order.index_cursor import IndexCursor
-from stoker.engine.order.ranks import Ranks
 from stoker.engine.order.stream_cursor import StreamCursor
+from stoker.engine.recorder import StatsRecorder
 from stoker.engine.scheduler import Scheduler
 from stoker.engine.seeding import derive_seed
-from stoker.engine.stats import StatsRecorder
 from stoker.engine.task import Result
 from stoker.engine.workers.pool import WorkerPool
 from stoker.samplers.standard import draw_seed

@@ -1,13 +1,13 @@
-"""The user's own exceptions: saying where they happened, and carrying them between processes."""
+"""The user's own exceptions: saying where they happened."""
 
 import errno
-import pickle
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+
+from stoker.storage.exceptions import with_note
 
 _MOST_LISTED = 16
 _DEEPEST_CAUSE = 8
@@ -62,7 +62,7 @@ def located(error: BaseException, where: str) -> BaseException:
     is_message = len(error.args) <= 1 and all(isinstance(argument, str) for argument in error.args)
     if is_message and str(error) == "".join(error.args):
         object.__setattr__(error, "args", ("\n".join([*error.args, where]),))
-    return error if where in str(error) else _with_note(error, where)
+    return error if where in str(error) else with_note(error, where)
 
 
 def without_frames(error: BaseException) -> BaseException:
@@ -73,63 +73,4 @@ def without_frames(error: BaseException) -> BaseException:
     while link is not None and link.__traceback__ is not None:
         object.__setattr__(link, "__context__", None)
         link = link.with_traceback(None).__cause__
-    return _with_note(error, "".join(story.format()).rstrip())
-
-
-class PicklableError:
-    """Unpickles as the exception it was given, with its traceback as a note, however odd its class."""
-
-    def __init__(self, error: BaseException, worker: int) -> None:
-        self.error = error
-        self.note = f"In DataLoader worker {worker}."
-        if error.__traceback__ or error.__cause__:
-            lines = traceback.format_exception(error)
-            self.note = f"In DataLoader worker {worker}:\n{''.join(lines).rstrip()}"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        error = self.error
-        with suppress(Exception):
-            copy = pickle.loads(pickle.dumps(error))
-            if type(copy) is type(error) and str(copy) == str(error):
-                return _with_note, (error, self.note)
-        lineage = [(kind.__module__, kind.__qualname__, id(kind)) for kind in type(error).__mro__]
-        arguments = tuple(value if _survives(value) else repr(value) for value in error.args)
-        attributes = {name: value for name, value in vars(error).items() if _survives(value)}
-        return _rebuild, (lineage, arguments, attributes, self.note)
-
-
-def _survives(value: Any) -> bool:
-    try:
-        pickle.loads(pickle.dumps(value))
-    except Exception:
-        return False
-    return True
-
-
-def _with_note(error: BaseException, note: str) -> BaseException:
-    vars(error).setdefault("__notes__", []).append(note)  # `add_note` fails on a frozen dataclass.
-    return error
-
-
-def _exception_classes(root: type[BaseException] = BaseException) -> Iterator[type[BaseException]]:
-    yield root
-    for kind in root.__subclasses__():
-        yield from _exception_classes(kind)
-
-
-def _rebuild(
-    lineage: list[tuple[str, str, int]], arguments: tuple[Any, ...], attributes: dict[str, Any], note: str
-) -> BaseException:
-    """Make the nearest class that this process knows, without its constructor, whose signature is unknown."""
-    known = list(_exception_classes())
-    for module, name, address in lineage:
-        # A forked worker has the very classes we have, which tells local classes of one name apart.
-        namesakes = [kind for kind in known if (kind.__module__, kind.__qualname__) == (module, name)]
-        for kind in sorted(namesakes, key=lambda kind: id(kind) != address):
-            with suppress(Exception):
-                error = kind.__new__(kind, *arguments)
-                object.__setattr__(error, "args", arguments)
-                vars(error).update(attributes)
-                str(error)
-                return _with_note(error, note)
-    raise AssertionError("Every exception descends from BaseException.")
+    return with_note(error, "".join(story.format()).rstrip())

@@ -6,7 +6,7 @@ from typing import Any
 
 from stoker.engine.config import Config
 from stoker.engine.order.cursor import Cursor
-from stoker.engine.stats import StatsRecorder
+from stoker.engine.recorder import StatsRecorder
 from stoker.engine.task import Task, WorkerExit
 from stoker.engine.workers.executor import Executor
 from stoker.engine.workers.status import STARTING, WHOLE_BATCH, describe_exit

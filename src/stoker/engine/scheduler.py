@@ -8,8 +8,8 @@ from typing import Any
 
 from stoker.engine.config import Config
 from stoker.engine.order.cursor import Cursor
+from stoker.engine.recorder import StatsRecorder
 from stoker.engine.recovery import Recovery
-from stoker.engine.stats import StatsRecorder
 from stoker.engine.task import Result, Task, WorkerExit
 from stoker.engine.workers.executor import Executor, InlineExecutor
 from stoker.engine.workers.status import IDLE

@@ -8,7 +8,6 @@ import numpy as np
 
 from stoker.base.digest import ItemsDigest
 from stoker.base.timer import StageTimer
-from stoker.engine.config import Job as Job
 
 #: A stream's state of up to this many bytes is taken after every batch, and told to other ranks at once.
 SMALL_STATE = 2048

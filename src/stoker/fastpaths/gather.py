@@ -10,10 +10,8 @@ import torch
 from stoker.base.context import current
 from stoker.base.dtypes import TORCH_DTYPES
 from stoker.base.fusion import Indices
-from stoker.collate.default import default_collate
+from stoker.collate.default import SMALL_BATCH_BYTES, default_collate
 
-#: Below this many bytes, a batch is copied more cheaply than it is placed.
-_SMALL = 64 * 1024
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
@@ -24,6 +22,11 @@ def gather(column: Any, indices: Indices) -> Any:
     if type(column) in _PLAIN_ARRAYS and column.dtype in TORCH_DTYPES:
         return _gather_array(column, indices)
     return default_collate(_items(column, indices))
+
+
+def is_column(value: Any) -> bool:
+    """Whether it is a bare tensor or array of numbers, as a dataset may be."""
+    return type(value) is torch.Tensor or (type(value) in _PLAIN_ARRAYS and value.dtype in TORCH_DTYPES)
 
 
 def gather_ints(column: Any, indices: Indices) -> Any:
@@ -64,7 +67,7 @@ def _gather_tensor(column: torch.Tensor, indices: Indices) -> torch.Tensor:
 def _gather_array(array: npt.NDArray[Any], indices: Indices) -> torch.Tensor:
     flags = array.flags
     packed = flags.c_contiguous and flags.aligned  # `take` would first copy all of any other array.
-    if packed and array.strides[0] * len(indices) < _SMALL:
+    if packed and array.strides[0] * len(indices) < SMALL_BATCH_BYTES:
         return torch.from_numpy(array.take(indices, 0))
     batch = current.context.allocate((len(indices), *array.shape[1:]), TORCH_DTYPES[array.dtype])
     if packed:  # In its checking mode, `take` writes through a buffer of its own.

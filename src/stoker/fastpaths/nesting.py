@@ -1,6 +1,7 @@
 """The layouts of torch's containers and ours, from those of what they hold."""
 
 import functools
+import itertools
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from stoker.collate.default import default_collate
 from stoker.containers import locate
 from stoker.fastpaths.gather import from_start, gather, take_ints
 from stoker.fastpaths.layouts import NO_TARGET, Columns, Layout, Pictures, Step, fusion_of, unfused
-from stoker.fastpaths.recognise import Kind, layout_of, path_of, register
+from stoker.fastpaths.recognise import Kind, kind_of, layout_of, path_of, register
 from stoker.fastpaths.records import Records, Take
 from stoker.io.images import Rows
 from stoker.transforms.plan import Plan, plan_for
@@ -203,11 +204,23 @@ def _interleave(pieces: Sequence[Any], places: Sequence[npt.NDArray[np.intp]], s
 
 
 def _concat_layout(concat: Any) -> Layout:
-    return joined_layout(concat, _Joined(concat.cumulative_sizes))
+    """`+` nests one level each time, so the parts of inner ConcatDatasets count as this one's."""
+    parts: list[Any] = []
+    ends, pending = [], [(concat, 0, 0)]
+    while pending and len(parts) <= MAX_PARTS:
+        dataset, start, end = pending.pop()
+        kind = kind_of(dataset) if hasattr(dataset, "cumulative_sizes") and dataset is not concat else None
+        if dataset is concat or (isinstance(kind, Kind) and kind.layout is _concat_layout):
+            bounds = itertools.pairwise([start, *(start + size for size in dataset.cumulative_sizes)])
+            pending += reversed([(part, *span) for part, span in zip(dataset.datasets, bounds, strict=False)])
+        else:
+            parts.append(dataset)
+            ends.append(end)
+    return joined_layout(concat, _Joined(ends), parts)
 
 
-def joined_layout(whole: Any, joined: Parts) -> Layout:
-    datasets = whole.datasets
+def joined_layout(whole: Any, joined: Parts, datasets: Sequence[Any] | None = None) -> Layout:
+    datasets = datasets or whole.datasets
     if len(datasets) > MAX_PARTS:
         return unfused(
             f"A {type(whole).__name__} of more than {MAX_PARTS} datasets is read sample by sample."
@@ -283,7 +296,8 @@ def _stacked(stack: Any) -> Any:
 def _stack_layout(stack: Any) -> Layout:
     takes = []
     for dataset in _stacked(stack):
-        layout = layout_of(dataset)
+        is_numbers = type(dataset) in (list, tuple, range) and dataset and type(dataset[0]) in (int, float)
+        layout = Columns(functools.partial(gather, dataset)) if is_numbers else layout_of(dataset)
         if not isinstance(layout, Columns):
             return unfused("A StackDataset is read in whole batches only if it holds tensors and arrays.")
         takes.append(layout.take)

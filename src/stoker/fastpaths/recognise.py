@@ -1,11 +1,14 @@
 """Datasets are recognised by the `__getitem__` that really runs, not by their ancestry."""
 
+import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from stoker.base.fusion import Fusion
 from stoker.compat.definitions import defined_as
-from stoker.fastpaths.layouts import Layout, unfused
+from stoker.fastpaths.gather import gather, is_column
+from stoker.fastpaths.layouts import Columns, Layout, unfused
 from stoker.fastpaths.setup import Setup
 
 
@@ -16,6 +19,10 @@ class Kind(NamedTuple):
     path: Callable[[Any, Any], str | None] = lambda dataset, index: None
 
 
+#: Each level costs several frames of the stack, when it is recognised and when it is read.
+MAX_DEPTH = 32
+
+_depth = ContextVar("depth", default=0)
 _KINDS: dict[str, Kind] = {}
 #: Collects the datasets that `layout_of` recognises, however deep within one another.
 _setup: ContextVar[Setup | None] = ContextVar("setup", default=None)
@@ -36,6 +43,19 @@ def recognise(dataset: Any) -> tuple[Layout, Setup]:
 
 
 def layout_of(dataset: Any) -> Layout:
+    if is_column(dataset):
+        return Columns(functools.partial(gather, dataset))
+    if (depth := _depth.get()) == MAX_DEPTH:
+        return unfused(f"Datasets more than {MAX_DEPTH} deep within one another are read sample by sample.")
+    kind, token = kind_of(dataset), _depth.set(depth + 1)
+    try:
+        return kind.layout(dataset) if isinstance(kind, Kind) else kind
+    finally:
+        _depth.reset(token)
+
+
+def kind_of(dataset: Any) -> Kind | Fusion:
+    """What is known of the dataset, or why nothing is."""
     cls = type(dataset)
     name = defined_as(getattr(cls, "__getitem__", None))
     if (kind := _KINDS.get(name)) is None:
@@ -48,7 +68,7 @@ def layout_of(dataset: Any) -> Layout:
         return unfused(f"{cls.__name__} has a `__getitems__` of its own, which is called for each batch.")
     if setup := _setup.get():
         setup.add(dataset)
-    return kind.layout(dataset)
+    return kind
 
 
 def _is_original(read_many: Any, read_one: str) -> bool:

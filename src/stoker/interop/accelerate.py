@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import torch
 
-from stoker.engine import Batching, IndexCursor, Ranks, Start, State, length_of
+from stoker.base.ranks import Ranks
+from stoker.engine import Batching, IndexCursor, Start, State, length_of
 from stoker.loader import DataLoader
 
 __all__ = ["PreparedLoader", "prepare"]

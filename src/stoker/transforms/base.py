@@ -8,12 +8,13 @@ import numpy as np
 import PIL.Image
 import torch
 
+from stoker.base.tree import leaves_of, map_leaves
 from stoker.compat.definitions import home_of
 from stoker.compat.torch_modules import is_altered
 from stoker.transforms.arguments import Size, check_fraction
 from stoker.transforms.functional.inputs import tensor_from_array
 from stoker.transforms.rng import Rng, fresh_rng
-from stoker.transforms.samples import common_size, leaves_of, map_leaves, not_an_image, roles_of, size_of
+from stoker.transforms.samples import common_size, not_an_image, roles_of, size_of
 from stoker.tv_tensors.standalone import Mask
 
 HOME = "stoker.transforms"

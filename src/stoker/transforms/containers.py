@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import torch
 
+from stoker.base.tree import map_leaves
 from stoker.transforms.arguments import Size, check_fraction
 from stoker.transforms.base import Transform
 from stoker.transforms.rng import Rng, fresh_rng
-from stoker.transforms.samples import map_leaves
 
 Step = Callable[..., Any]
 Steps = Sequence[Step] | torch.nn.ModuleList

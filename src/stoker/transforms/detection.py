@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from stoker.base.tree import children_of, leaves_of, with_children
 from stoker.transforms import functional as F
 from stoker.transforms.arguments import (
     Fills,
@@ -21,15 +22,7 @@ from stoker.transforms.functional.coordinates import Format, corners_of
 from stoker.transforms.functional.inputs import TARGETS, only_torchvision_knows
 from stoker.transforms.geometry import Window
 from stoker.transforms.rng import Rng, fresh_rng
-from stoker.transforms.samples import (
-    check_labels_getter,
-    children_of,
-    common_size,
-    find_labels,
-    leaves_of,
-    roles_of,
-    with_children,
-)
+from stoker.transforms.samples import check_labels_getter, common_size, find_labels, roles_of
 from stoker.tv_tensors.kinds import kind_of, plain, rewrap
 
 #: Where no option of RandomIoUCrop can be met, it gives up after this many.

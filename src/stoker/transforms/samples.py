@@ -1,63 +1,17 @@
-"""Walk a nested sample, and work out what each of its leaves is."""
+"""What each leaf of a nested sample is."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
 
+from stoker.base.tree import children_of
 from stoker.transforms.arguments import Size
 from stoker.tv_tensors.kinds import kind_of
 
 _ARRAYS = (PIL.Image.Image, torch.Tensor, np.ndarray)
-
-
-def children_of(node: Any) -> Mapping[Any, Any] | None:
-    """The parts of a list, tuple, mapping or dataclass, by key; None for a leaf."""
-    if isinstance(node, _ARRAYS):
-        return None
-    if isinstance(node, list | tuple):
-        return dict(enumerate(node))
-    if isinstance(node, Mapping):
-        return node
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
-    return None
-
-
-def with_children(node: Any, children: dict[Any, Any]) -> Any:
-    """A copy of `node` that holds other parts, or `node` itself if they are its own."""
-    if all(children[key] is child for key, child in (children_of(node) or {}).items()):
-        return node
-    if isinstance(node, list | tuple):
-        return type(node)(*children.values()) if hasattr(node, "_fields") else type(node)(children.values())
-    if isinstance(node, Mapping) and not isinstance(node, MutableMapping):
-        return children
-    twin = copy.copy(node)
-    for key, child in children.items():
-        if isinstance(twin, MutableMapping):
-            twin[key] = child
-        else:
-            object.__setattr__(twin, key, child)  # The dataclass may be frozen.
-    return twin
-
-
-def leaves_of(node: Any) -> Iterator[Any]:
-    if (children := children_of(node)) is None:
-        yield node
-    else:
-        for child in children.values():
-            yield from leaves_of(child)
-
-
-def map_leaves(function: Callable[[Any], Any], node: Any) -> Any:
-    """Rebuild a sample from `function(leaf)`. Parts in which nothing changed are kept as they are."""
-    if (children := children_of(node)) is None:
-        return function(node)
-    return with_children(node, {key: map_leaves(function, child) for key, child in children.items()})
 
 
 def size_of(leaf: Any) -> Size:

@@ -11,7 +11,8 @@ import torch.utils.data
 
 from stoker.base.context import StreamInfo, current, draw_keys
 from stoker.base.fusion import Fusion
-from stoker.base.shard import get_stream_info, rank_and_world_size
+from stoker.base.ranks import rank_and_world_size
+from stoker.base.shard import get_stream_info
 from stoker.datasets.base import check_transforms
 from stoker.datasets.shards.fields import Decoder
 from stoker.datasets.shards.order import Pass, Position, deal, mix

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 import torch.utils.data
 
+from stoker.base.ranks import Ranks
 from stoker.engine.config import Config, Distributed
-from stoker.engine.order.frameworks import inner_samplers, without_stand_in
-from stoker.engine.order.ranks import Ranks
 from stoker.samplers.distributed import DistributedSampler
+from stoker.samplers.draws import Draw, find_draw, unpadded_size
+from stoker.samplers.stand_ins import inner_samplers, without_stand_in
 from stoker.samplers.standard import BatchSampler
 
 
@@ -62,6 +63,9 @@ class Batching:
     def units_a_step(self) -> int:
         return self.units_a_batch * self.ranks.size
 
+    def draw(self) -> Draw | None:
+        return find_draw(self.source, self.unit == "batch", self.distributed == "exact")
+
     def share(self, units: Sequence[Any], head: Sequence[Any]) -> Sequence[Any]:
         """This rank's part of one step's units. A short last step is padded from the epoch's `head`.
 
@@ -90,7 +94,3 @@ class Batching:
         if self.distributed == "exact" and is_padded:
             return self.count(len(range(source.rank, unpadded_size(source), source.num_replicas)))
         return self.count(len(source))
-
-
-def unpadded_size(sampler: Any) -> int:
-    return min(len(sampler.dataset), int(sampler.total_size))

@@ -15,7 +15,6 @@ from typing import Any
 
 from stoker.engine.config import Config, Job, State
 from stoker.engine.order.batching import Batching, length_of, own_ranks
-from stoker.engine.order.sampler_order import find_draw
 from stoker.engine.task import Snapshot, StreamPosition
 
 VERSION = 1
@@ -52,7 +51,7 @@ def _layout(config: Config) -> State:
     if own := own_ranks(source):
         layout["sampler's number of ranks"] = own.size
     # Another sampler's length and attributes may well change from epoch to epoch.
-    if find_draw(batching) or isinstance(source, Sequence):
+    if batching.draw() or isinstance(source, Sequence):
         layout |= {
             f"sampler.{name}": value
             for name, value in getattr(source, "__dict__", {}).items()

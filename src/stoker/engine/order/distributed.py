@@ -11,13 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-
 from stoker.base.digest import digest_of
+from stoker.base.ranks import Ranks
+from stoker.base.tree import children_of, map_leaves
 from stoker.collate.default import default_collate
-from stoker.collate.fields import is_container, items, rebuild
 from stoker.engine.config import Job
-from stoker.engine.order.ranks import Ranks
 from stoker.engine.order.stream_cursor import StreamCursor
 from stoker.engine.task import SMALL_STATE, Result, Snapshot, StreamPosition
 
@@ -136,14 +134,16 @@ class StreamBalancer:
             return None
         while len(batches) < size:
             whole = batches.pop(max(range(len(batches)), key=lambda place: batches[place].size))
-            for rows in (range(whole.size // 2), range(whole.size // 2, whole.size)):
-                batches.append(_Batch(_cut(whole.batch, rows), len(rows)))
+            for rows in (slice(0, whole.size // 2), slice(whole.size // 2, whole.size)):
+                batches.append(_Batch(_cut(whole.batch, rows), rows.stop - rows.start))
         return batches[self._ranks.rank]
 
 
-def _cut(batch: Any, rows: range) -> Any:
+def _cut(batch: Any, rows: slice) -> Any:
     """Some rows of what `default_collate` has made: tensors and sequences of strings, in containers."""
-    fields = items(batch) if is_container(batch) else {}
-    if isinstance(batch, torch.Tensor) or any(isinstance(value, str | bytes) for value in fields.values()):
-        return batch[rows.start : rows.stop]
-    return rebuild(batch, {key: _cut(value, rows) for key, value in fields.items()})
+
+    def fields(node: Any) -> Any:
+        is_column = isinstance(node, list | tuple) and node and isinstance(node[0], str | bytes)
+        return None if is_column else children_of(node)
+
+    return map_leaves(lambda column: column[rows], batch, fields)

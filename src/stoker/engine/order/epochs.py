@@ -21,12 +21,12 @@ from stoker.engine.config import Config, State
 from stoker.engine.order import checkpoint
 from stoker.engine.order.batching import Batching, length_of
 from stoker.engine.order.cursor import Cursor
-from stoker.engine.order.frameworks import inner_samplers
 from stoker.engine.order.index_cursor import IndexCursor
-from stoker.engine.order.sampler_order import DrawnOrder, ListedOrder, Order, find_draw
-from stoker.engine.order.sampler_state import restore_sampler, sampler_state
+from stoker.engine.order.sampler_order import DrawnOrder, ListedOrder, Order
 from stoker.engine.order.stream_cursor import StreamCursor
 from stoker.engine.seeding import derive_seed
+from stoker.samplers.stand_ins import inner_samplers
+from stoker.samplers.state import restore_sampler, sampler_state
 
 # Ranks must shuffle alike even without `seed=`. torch's DistributedSampler defaults to the same.
 _SHARED_SEED = 0
@@ -167,7 +167,7 @@ class EpochState:
         seed = _SHARED_SEED if self.seed is None and batching.distributed else self.seed
         seed = saved.get("order seed", None if seed is None else derive_seed(seed, self.next.epoch, "order"))
         position = (saved.get("order"), saved.get("position", 0))
-        if draw := find_draw(batching):
+        if draw := batching.draw():
             return DrawnOrder(batching, seed, draw, *position)
         order = ListedOrder(batching, seed, *position)
         # A sampler that was saved at the end of its epoch may yield the rest of that first: nothing.

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch.utils.data
 
+from stoker.base.states import plain
 from stoker.engine.config import Job, State
 from stoker.engine.order.batching import length_of
 from stoker.engine.order.cursor import Cursor
 from stoker.engine.order.sampler_order import DrawnOrder, Order
-from stoker.engine.seeding import derive_seed, plain
+from stoker.engine.seeding import derive_seed
 from stoker.engine.task import Result, Task
 from stoker.samplers.computed import ComputedSampler
 

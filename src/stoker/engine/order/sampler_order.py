@@ -1,38 +1,27 @@
 """One epoch's sequence of units, read from a sampler in a way that a checkpoint can continue."""
 
 import copy
-import functools
 import itertools
 import warnings
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
 import torch
 import torch.utils.data
 
+from stoker.base.ranks import Ranks
+from stoker.base.states import GlobalStates, borrowed_globals, generator_state, plain, set_generator_state
 from stoker.base.streams import open_at, state_of
-from stoker.engine import seeding
 from stoker.engine.config import State
-from stoker.engine.order.batching import Batching, length_of, own_ranks, unpadded_size
-from stoker.engine.order.ranks import Ranks
-from stoker.engine.order.sampler_state import restore_sampler, sampler_state
-from stoker.samplers import standard
-from stoker.samplers.base import DrawnBatchSampler, DrawnSampler
+from stoker.engine.order.batching import Batching, length_of, own_ranks
+from stoker.engine.seeding import seed_globals
 from stoker.samplers.computed import ComputedSampler
-from stoker.samplers.distributed import DistributedSampler
+from stoker.samplers.draws import Draw
+from stoker.samplers.state import restore_sampler, sampler_state
 
-Draw = Callable[[torch.Generator | None], Iterator[Any]]
-
-_TWINS: dict[type, Any] = {
-    torch.utils.data.SequentialSampler: standard.SequentialSampler,
-    torch.utils.data.RandomSampler: standard.RandomSampler,
-    torch.utils.data.SubsetRandomSampler: standard.SubsetRandomSampler,
-    torch.utils.data.WeightedRandomSampler: standard.WeightedRandomSampler,
-    torch.utils.data.DistributedSampler: DistributedSampler,
-}
 _PIECE = 1 << 16
 _DIGESTED = 32
 # To find a sampler's end, it is read for twice its length, which may be an estimate, and a little further.
@@ -40,31 +29,8 @@ _MOST_LISTED = 50_000_000
 _BEYOND_LENGTH = {"index": 1 << 16, "single": 1 << 16, "batch": 1 << 10}
 
 
-def find_draw(batching: Batching) -> Draw | None:
-    """The function that draws the source's epoch from a generator, if the source is known to be just that."""
-    source = batching.source
-    if isinstance(source, range) and batching.unit != "batch":
-        starts = range(0, len(source), _PIECE)
-        return lambda _: (np.array(source[start : start + _PIECE]) for start in starts)
-    kind = _TWINS.get(type(source), type(source))
-    base = DrawnBatchSampler if batching.unit == "batch" else DrawnSampler
-    known_iterations = (base.__iter__, standard.SubsetRandomSampler.__iter__)
-    if not issubclass(kind, base) or kind.__iter__ not in known_iterations:
-        return None
-    if issubclass(kind, standard.SubsetRandomSampler) and not _holds_integers(source.indices):
-        return None
-    if kind is DistributedSampler and batching.distributed == "exact":
-        source = copy.copy(source)
-        source.total_size = unpadded_size(source)
-    return functools.partial(kind.draw, source)
-
-
-def _holds_integers(indices: Any) -> bool:
-    return isinstance(indices, range) or (len(indices) > 0 and isinstance(indices[0], int | np.integer))
-
-
 def _checksum(units: Any) -> int:
-    return zlib.crc32(repr(seeding.plain(list(units))).encode())
+    return zlib.crc32(repr(plain(list(units))).encode())
 
 
 class Order(ABC):
@@ -107,7 +73,7 @@ class Order(ABC):
         return units
 
     def _skip_to(self, position: int, head: int) -> None:
-        self.head = seeding.plain(list(self.read(0, head)))
+        self.head = plain(list(self.read(0, head)))
         for self.needed_from in [*range(0, position, _PIECE), position]:
             self.read(self.needed_from, 1)
 
@@ -143,7 +109,7 @@ class DrawnOrder(Order):
         else:
             more = next(self._pieces, None)
         if more is not None and not len(self._opening):
-            self._opening = seeding.plain(more[:_DIGESTED])
+            self._opening = plain(more[:_DIGESTED])
         return more
 
     def _generator(self) -> torch.Generator | None:
@@ -152,7 +118,7 @@ class DrawnOrder(Order):
         generator: torch.Generator | None = getattr(self._source, "generator", None)
         if self._saved:
             generator = generator or torch.Generator()  # The trainer restores the global one, or not.
-            seeding.set_generator_state(generator, self._saved["generator"])
+            set_generator_state(generator, self._saved["generator"])
         self._drawn_from = (generator or torch.default_generator).get_state()
         return generator
 
@@ -165,7 +131,7 @@ class DrawnOrder(Order):
         if self.failed:  # The digest may lack a part.
             del state["digest"], state["rank"]
         if self._drawn_from is not None:
-            state["generator"] = seeding.generator_state(torch.Generator().set_state(self._drawn_from))
+            state["generator"] = generator_state(torch.Generator().set_state(self._drawn_from))
         return state
 
 
@@ -199,7 +165,7 @@ class ListedOrder(Order):
         """Nothing says that the sampler gives every rank the same order, so all take the first's."""
         mine = self._rest(0)
         self._units, self._ended = ranks.from_first((mine, self._ended))
-        if not self._ended and not all(ranks.gather(seeding.plain(mine) == seeding.plain(self._units))):
+        if not self._ended and not all(ranks.gather(plain(mine) == plain(self._units))):
             raise ValueError(
                 f"{type(self._source).__name__} gives each rank another order, and is too long for one rank "
                 "to tell the others. Seed it alike on all ranks, or draw from torch, NumPy or random."
@@ -212,13 +178,13 @@ class ListedOrder(Order):
     def _more(self, wanted: int) -> Any:
         if self.seed is None or type(self._source) in (list, tuple, np.ndarray, torch.Tensor):
             return self._read(wanted)
-        with seeding.borrowed_globals():
+        with borrowed_globals():
             if self._globals is None:
-                seeding.seed_globals(self.seed)
+                seed_globals(self.seed)
             else:
                 self._globals.restore()
             units = self._read(wanted)
-            self._globals = seeding.GlobalStates()
+            self._globals = GlobalStates()
         return units
 
     def _read(self, wanted: int) -> list[Any] | None:
@@ -239,7 +205,7 @@ class ListedOrder(Order):
         if not saved or saved["own"]:
             return open_at(self._source, saved and saved["own"])
         replay = itertools.islice(self._source, self._position, None)
-        if seeding.plain(self._next_units(replay, len(saved["listed"]))) != saved["listed"]:
+        if plain(self._next_units(replay, len(saved["listed"]))) != saved["listed"]:
             warnings.warn(
                 f"{type(self._source).__name__} is too long for a checkpoint to list, and now gives another "
                 "order, so samples may be lost or repeated. Give it state_dict() and load_state_dict().",
@@ -256,8 +222,8 @@ class ListedOrder(Order):
         if not (ended or own):  # It will be replayed, and these show whether it repeats.
             listed = listed[:_DIGESTED]
         return {
-            "listed": seeding.plain(listed),
-            "head": seeding.plain(list(self.head)),
+            "listed": plain(listed),
+            "head": plain(list(self.head)),
             "ended": ended,
             "rank": self._rank,
             "own": own,

@@ -20,9 +20,8 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
     def __init__(self, epoch: int, seed: int | None, job: Job, saved: State) -> None:
         self.job, workers = job, range(max(job.num_workers, 1))
         positions, self.worker_seeds = checkpoint.load_readers(saved)
-        super().__init__(
-            epoch, seed, {(job.rank, worker): StreamPosition() for worker in workers} | positions
-        )
+        fresh = {(job.rank, worker): StreamPosition() for worker in workers}
+        super().__init__(epoch, seed, fresh | positions)
         #: After each worker's latest result, from where another worker could take over.
         self._received = [self.taken[job.rank, worker] for worker in workers]
         self._issued = [position.step for position in self._received]
@@ -91,9 +90,8 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         has_ended = self.exhausted or all(position.ended for position in positions.values())
         if has_ended or (self.has_more and not self.has_more()):
             return None
-        return checkpoint.save_readers(
-            self.job, positions, self.worker_seeds | {self.job.rank: self.worker_seed}
-        )
+        self.worker_seeds[self.job.rank] = self.worker_seed
+        return checkpoint.save_readers(self.job, positions, self.worker_seeds)
 
     def close(self) -> None:
         super().close()

@@ -76,20 +76,19 @@ def pack(value: Any, pool: BufferPool) -> tuple[Message, list[Buffer]]:
 def _place(arrays: list[Bytes], pool: BufferPool) -> list[Span]:
     """Find each array in this task's buffers, and copy those that lie elsewhere into more.
 
-    Each gets its own, so that keeping it keeps no other. Of too many, those of like size share one.
+    Each gets its own, so that keeping it keeps no other. Of too many, those of one size or like size share.
     """
     starts = [(address(buffer.memory), buffer) for buffer in pool.lent]
     spans: dict[int, Span] = {}
+    for place, at in enumerate(map(address, arrays)):
+        for start, buffer in starts:
+            if 0 <= at - start < len(buffer.memory):
+                spans[place] = (buffer.key, at - start, at - start + len(arrays[place]))
+    sizes = {place: len(array) for place, array in enumerate(arrays) if place not in spans}
+    is_few, is_regular = len(sizes) <= _MOST_APART, len(set(sizes.values())) <= _MOST_APART
     groups: defaultdict[int, list[int]] = defaultdict(list)
-    for place, array in enumerate(arrays):
-        at = address(array)
-        if found := [
-            (at - start, buffer) for start, buffer in starts if 0 <= at - start < len(buffer.memory)
-        ]:
-            offset, buffer = found[0]
-            spans[place] = (buffer.key, offset, offset + len(array))
-        else:
-            groups[place if len(arrays) <= _MOST_APART else -len(array).bit_length()].append(place)
+    for place, size in sizes.items():
+        groups[place if is_few else size if is_regular else size.bit_length()].append(place)
     for group in groups.values():
         room, offset = pool.lend(sum(aligned(len(arrays[place])) for place in group)), 0
         for place in group:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import operator
 import random
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +19,7 @@ from stoker.engine.config import Job
 from stoker.engine.errors import located, name_batch, name_sample, out_of_memory, without_frames
 from stoker.engine.task import Result, SampleError, Task
 from stoker.engine.workers.generators import Generators
-from stoker.engine.workers.status import PLACE, WHOLE_BATCH
+from stoker.engine.workers.status import PLACE, WHOLE_BATCH, Status
 
 Read = Callable[[Any], Any]
 
@@ -43,9 +43,7 @@ def _has_batch_reader(job: Job) -> bool:
 class Fetcher:
     """Reads a task's samples, and deals with those that fail as `on_error` says."""
 
-    def __init__(
-        self, job: Job, fusion: Fusion, status: MutableSequence[int], generators: Generators
-    ) -> None:
+    def __init__(self, job: Job, fusion: Fusion, status: Status, generators: Generators) -> None:
         self._job, self._status, self._seed = job, status, generators.seed
         self._read_fused = fusion.sample
         self._reads_batches = fusion.sample is None and _has_batch_reader(job)

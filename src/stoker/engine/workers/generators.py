@@ -14,9 +14,10 @@ from stoker.base.generators import (
     seed_generator,
     set_state,
 )
+from stoker.base.states import GlobalStates
 from stoker.compat.random_owners import is_albumentations, make_lazy_generator
 from stoker.engine.config import Job
-from stoker.engine.seeding import GlobalStates, derive_seed, seed_globals
+from stoker.engine.seeding import derive_seed, seed_globals
 from stoker.engine.task import Result, Task
 
 #: What a worker shares with the trainer: its thread, its process or nothing.

@@ -9,7 +9,6 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import MutableSequence
 from typing import Any, cast
 
 import torch
@@ -19,14 +18,15 @@ from stoker.base.timer import StageTimer
 from stoker.collate.default import stack_tensors
 from stoker.compat.torch_data import become_worker
 from stoker.engine.config import Job
-from stoker.engine.errors import PicklableError, located, name_batch, out_of_memory, unexpected_exit
+from stoker.engine.errors import located, name_batch, out_of_memory, unexpected_exit
 from stoker.engine.seeding import seed_as_torch_worker
 from stoker.engine.task import Result, Task
 from stoker.engine.transport import serialize
 from stoker.engine.transport.buffers import Buffer, BufferPool
 from stoker.engine.transport.channel import Channel
-from stoker.engine.workers.status import HANDING_OVER, IDLE, PLACE
+from stoker.engine.workers.status import HANDING_OVER, IDLE, PLACE, Status
 from stoker.engine.workers.worker import Worker
+from stoker.storage.exceptions import PicklableError
 from stoker.storage.shared import SharedMemory
 
 #: A worker's status lies in shared memory, where it outlives the worker. Its stack is written after it.
@@ -39,8 +39,8 @@ STACK_SIGNAL = signal.SIGURG
 _GRACE_SECONDS = 0.25
 
 
-def status_words(memory: SharedMemory) -> MutableSequence[int]:
-    return cast(MutableSequence[int], memory.array[:STACK_OFFSET].data.cast("q"))
+def status_words(memory: SharedMemory) -> Status:
+    return cast(Status, memory.array[:STACK_OFFSET].data.cast("q"))
 
 
 def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_seed: int) -> None:
@@ -65,9 +65,7 @@ def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_
             _answer(task, worker, job, pool, channel, status)
 
 
-def _answer(
-    task: Task, worker: Worker, job: Job, pool: BufferPool, channel: Channel, status: MutableSequence[int]
-) -> None:
+def _answer(task: Task, worker: Worker, job: Job, pool: BufferPool, channel: Channel, status: Status) -> None:
     freed = pool.next_task()
     try:
         result = worker.run(task)

@@ -1,7 +1,7 @@
 """What a worker is doing, and how to say that in a timeout, a stall or a death."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from typing import NamedTuple
 
 from stoker.engine.config import Job
@@ -10,6 +10,9 @@ from stoker.engine.task import Task
 
 RUN, NUMBER, PLACE, UNREPEATABLE = range(4)
 STARTING, IDLE, WHOLE_BATCH, COLLATING, HANDING_OVER = range(-5, 0)
+
+#: The fields of a `WorkerStatus`, where the worker writes them.
+Status = MutableSequence[int]
 
 _VERBS = {WHOLE_BATCH: "loading", COLLATING: "collating", HANDING_OVER: "handing over"}
 

@@ -3,22 +3,24 @@
 import contextlib
 import dataclasses
 import pickle
-from collections.abc import Iterator, MutableSequence, Sequence
-from time import perf_counter, thread_time
+import warnings
+from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import Any
 
 from stoker.base.context import StreamInfo, current
 from stoker.base.digest import ItemsDigest, digest_of
 from stoker.base.generators import GLOBAL_GENERATORS, fingerprint
+from stoker.base.states import borrowed_globals, generator_state, set_generator_state
 from stoker.base.streams import is_stateful, open_at, shards_itself, state_of, survives_errors
 from stoker.compat.hugging_face import for_one_pass
 from stoker.compat.hugging_face_state import has_shuffle_buffer
-from stoker.engine import seeding
 from stoker.engine.config import Job
 from stoker.engine.errors import located, out_of_memory, without_frames
+from stoker.engine.seeding import derive_seed
 from stoker.engine.task import SMALL_STATE, Result, SampleError, Snapshot, StreamPosition, Task
 from stoker.engine.workers.generators import Generators
-from stoker.engine.workers.status import PLACE, UNREPEATABLE
+from stoker.engine.workers.status import PLACE, UNREPEATABLE, Status
 
 # A large state is taken again once reading has taken so many times as long as taking it did.
 _SNAPSHOT_SPACING = 200
@@ -51,7 +53,7 @@ _FINISHED = (
 class StreamReader:
     """One worker's pass over an iterable dataset."""
 
-    def __init__(self, job: Job, task: Task, status: MutableSequence[int], generators: Generators) -> None:
+    def __init__(self, job: Job, task: Task, status: Status, generators: Generators) -> None:
         assert task.start is not None
         self._start = start = task.start
         self._snapshot = start.snapshot or Snapshot()
@@ -68,6 +70,7 @@ class StreamReader:
         self._has_state, self._seconds_to_snapshot = True, 0.0
         self._result: Result | None = None
         self._before_draws: list[Any] = []
+        self._is_checked = not self._repeats
 
     def read(self, task: Task, result: Result) -> tuple[list[Any], tuple[()]]:
         """The samples of the next batch: none when the stream has ended."""
@@ -88,9 +91,7 @@ class StreamReader:
             self._seconds_to_snapshot -= perf_counter() - started
             if self._seconds_to_snapshot <= 0 or result.failures:
                 self._take_snapshot()
-            is_checked = samples and not (self._repeats or self._status[UNREPEATABLE] == task.run)
-            snapshot = None if self._snapshot is known else self._snapshot
-            digest = digest_of(samples[-1]) if is_checked else None
+            snapshot, digest = None if self._snapshot is known else self._snapshot, self._digest(samples)
             result.position = StreamPosition(self._step, self._ended, snapshot, digest, self._raised)
             result.snapshot_at = self._snapshot_at if self._generators.kind == "inline" else None
             self._result = None
@@ -102,9 +103,8 @@ class StreamReader:
     def _open(self) -> None:
         job, task, start, snapshot = self._job, self._task, self._start, self._snapshot
         place = (job.rank, job.world_size, task.worker, max(job.num_workers, 1))
-        current.context.stream = StreamInfo(
-            *place, task.epoch, task.loader_seed, self._report, self._note_items
-        )
+        hooks = (self._report, self._note_items)
+        current.context.stream = StreamInfo(*place, task.epoch, task.loader_seed, *hooks)
         self._is_open = True
         if self._ended:
             return
@@ -113,7 +113,7 @@ class StreamReader:
             self._snapshot = Snapshot(0, None, self._generator_states())
         state = snapshot.state and pickle.loads(snapshot.state)
         borrows = self._generators.kind == "inline" and snapshot.generators and task.seed is None
-        with seeding.borrowed_globals() if borrows else contextlib.nullcontext():
+        with borrowed_globals() if borrows else contextlib.nullcontext():
             self._set_generators(snapshot.generators)
             self._before_draws = self._global_states()
             self._ended = True  # Should it fail to open.
@@ -122,8 +122,6 @@ class StreamReader:
                 self._note_state(False)
             if state:
                 self._set_generators(snapshot.generators)
-            elif start.step and not self._has_state:
-                self._warn(_REPLAYED)
             self._replay()
 
     def _replay(self) -> None:
@@ -137,13 +135,18 @@ class StreamReader:
                     self._ended = True  # Reading on would repeat batches.
                     raise
             self._result.failures = ()  # They were reported when these batches were delivered.
-        if samples is not None and start.digest not in (None, digest_of(samples[-1]) if samples else -1):
+        if samples is None:
+            return
+        self._take_snapshot()
+        if not self._has_state:
+            self._warn(_REPLAYED)
+        if start.digest not in (None, digest_of(samples[-1]) if samples else -1):
             self._warn(_DIVERGED)
 
     def _next_batch(self) -> list[Any]:
         seed, iterator, size = self._task.seed, self._iterator, self._job.batch_size or 1
         if seed is not None:
-            self._generators.seed(seeding.derive_seed(seed, self._step))
+            self._generators.seed(derive_seed(seed, self._step))
             if not self._step and self._before_draws:
                 self._before_draws = self._global_states()
         self._step += 1
@@ -178,8 +181,11 @@ class StreamReader:
         result.failures += (SampleError(None, file, without_frames(error)),)
 
     def _warn(self, message: str, **values: Any) -> None:
-        if self._result is not None:
-            self._result.warnings += (message.format(name=type(self._job.dataset).__name__, **values),)
+        message = message.format(name=type(self._job.dataset).__name__, **values)
+        if self._result is None:
+            warnings.warn(message, stacklevel=2)
+        else:
+            self._result.warnings += (message,)
 
     def _note_items(self, items: Sequence[Any]) -> None:
         """Only the first batch counts: after a resume, readers may be at different calls of `shard`."""
@@ -196,24 +202,29 @@ class StreamReader:
 
     def _generator_states(self) -> dict[str, Any]:
         found = {} if self._repeats else self._generators.unseeded(self._task.seed is not None)
-        return {name: seeding.generator_state(generator) for name, generator in found.items()}
+        return {name: generator_state(generator) for name, generator in found.items()}
 
     def _set_generators(self, states: dict[str, Any] | None) -> None:
-        for name, generator in (
-            self._generators.unseeded(self._task.seed is not None).items() if states else ()
-        ):
-            if states and name in states:
-                seeding.set_generator_state(generator, states[name])
+        if states:
+            found = self._generators.unseeded(self._task.seed is not None)
+            for name in states.keys() & found.keys():
+                set_generator_state(found[name], states[name])
+
+    def _digest(self, samples: list[Any]) -> int | None:
+        """Only a replay needs it. Other ranks may hear of a snapshot late, and then replay too."""
+        may_be_replayed = self._snapshot.step < self._step or self._job.distributed
+        return digest_of(samples[-1]) if samples and may_be_replayed and self._is_checked else None
 
     def _note_state(self, has_state: bool) -> None:
         self._has_state = has_state
         is_repeatable = has_state or self._repeats or has_shuffle_buffer(self._job.dataset)
         self._status[UNREPEATABLE] = 0 if is_repeatable else self._task.run
+        self._is_checked = is_repeatable and not self._repeats
 
     def _take_snapshot(self) -> None:
         if self._ended or self._snapshot.step == self._step:
             return
-        started = thread_time()
+        started = perf_counter()
         try:
             state = state_of(self._job.dataset, self._iterator)
             pickled = pickle.dumps(state)
@@ -225,7 +236,7 @@ class StreamReader:
         is_large = len(pickled) > SMALL_STATE
         if state:
             self._snapshot = Snapshot(self._step, pickled, self._generator_states() if is_large else None)
-        self._seconds_to_snapshot = _SNAPSHOT_SPACING * (thread_time() - started) if is_large else 0
+        self._seconds_to_snapshot = _SNAPSHOT_SPACING * (perf_counter() - started) if is_large else 0
         if not (state or is_stateful(self._iterator)):
             self._seconds_to_snapshot = float("inf")
 

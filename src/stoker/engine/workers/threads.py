@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
@@ -20,7 +21,7 @@ from stoker.engine.errors import located, unexpected_exit
 from stoker.engine.task import Result, Task
 from stoker.engine.transport.buffers import BufferPool
 from stoker.engine.workers.executor import Executor, local_allocator
-from stoker.engine.workers.status import WHOLE_BATCH, WorkerStatus
+from stoker.engine.workers.status import IDLE, PLACE, STARTING, WHOLE_BATCH, WorkerStatus
 from stoker.engine.workers.worker import Worker
 
 # A thread cannot be killed. One that is stuck in the user's code is left behind after this long.
@@ -28,14 +29,12 @@ _JOIN_SECONDS = 0.5
 # The interpreter must not exit under a thread that is in native code, which nearly always returns.
 _JOIN_NATIVE_SECONDS = 5.0
 
-
-class _WorkerThread(threading.Thread):
-    pass
+_running: "weakref.WeakKeyDictionary[threading.Thread, list[int]]" = weakref.WeakKeyDictionary()
 
 
 def stop_threads() -> None:
     """At exit: end the workers that were left behind. One that came back from torch later would abort it."""
-    left = [thread for thread in threading.enumerate() if isinstance(thread, _WorkerThread)]
+    left = [thread for thread, status in list(_running.items()) if status[PLACE] not in (STARTING, IDLE)]
     for thread in left:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
@@ -69,11 +68,12 @@ class ThreadExecutor(Executor):
             torch.accelerator.current_device_index() if pins else None,
         )
         self._threads = [
-            _WorkerThread(
+            threading.Thread(
                 None, self._serve, f"stoker-{n}", (_own(job), n, base_seed + n, *shared), daemon=True
             )
             for n in workers
         ]
+        _running.update(zip(self._threads, self._statuses, strict=True))
         for thread in self._threads:
             thread.start()
 

@@ -1,7 +1,7 @@
 """Seed, fetch, collate, time: what a worker does with a task, the same under every executor."""
 
 import functools
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -16,16 +16,13 @@ from stoker.engine.errors import located, name_batch, without_frames
 from stoker.engine.task import Result, Task
 from stoker.engine.workers.fetch import Fetcher
 from stoker.engine.workers.generators import ExecutorKind, Generators
-from stoker.engine.workers.status import COLLATING, IDLE, NUMBER, PLACE, RUN, WHOLE_BATCH
+from stoker.engine.workers.status import COLLATING, IDLE, NUMBER, PLACE, RUN, WHOLE_BATCH, Status
 from stoker.engine.workers.stream import StreamReader
 
 
 class Worker:
-    def __init__(
-        self, job: Job, kind: ExecutorKind, allocate: Allocate, status: MutableSequence[int]
-    ) -> None:
-        self._job, self._status = job, status
-        self._is_stream = job.is_stream
+    def __init__(self, job: Job, kind: ExecutorKind, allocate: Allocate, status: Status) -> None:
+        self._job, self._status, self._is_stream = job, status, job.is_stream
         self._context = TaskContext(allocate, fuse=job.find_fusion is not None)
         self._context.worker = current.context.worker
         self._generators = Generators(job, kind)
@@ -49,7 +46,7 @@ class Worker:
                 initialise()
         except Exception as error:
             self._start_error = located(error, f"In worker_init_fn of worker {worker}.")
-        self._status[PLACE] = IDLE
+        self._status[PLACE], self._context.asked_place = IDLE, current.context.asked_place
 
     def run(self, task: Task) -> Result:
         status, context, timer = self._status, self._context, StageTimer()
@@ -96,9 +93,7 @@ class Worker:
                 if self._load_fused(self._fusion.batch, task, result):
                     return
             except Exception as error:
-                failure = without_frames(
-                    error
-                )  # Reading sample by sample names the cause, if it is a sample.
+                failure = without_frames(error)  # Reading sample by sample names a bad sample.
         with self._fusion.scope():
             self._generators.run(self._fetch_and_collate, task, result)
         if failure is not None and not result.failures:
@@ -136,10 +131,9 @@ class Worker:
         # A batch sampler may give an empty batch, which is for `collate_fn` to judge.
         if size or not (self._is_stream or result.failures):
             self._status[PLACE], self._context.indices = COLLATING, indices
+            given = samples if job.batched else samples[0]
             try:
-                result.batch = call_profiled(
-                    "collate", job.collate_fn, samples if job.batched else samples[0]
-                )
+                result.batch = call_profiled("collate", job.collate_fn, given)
             except Exception as error:
                 what = "a batch of the stream" if self._is_stream else name_batch(indices)
                 raise located(error, f"While collating {what}.")  # noqa: B904 - it is the same exception

@@ -7,9 +7,15 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from stoker.base.shard import rank_and_world_size
-
 T = TypeVar("T")
+
+
+def rank_and_world_size(group: "dist.ProcessGroup | None" = None) -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        if (rank := dist.get_rank(group)) < 0:
+            raise ValueError("This rank is not a member of process_group, so it has no share of the data.")
+        return rank, dist.get_world_size(group)
+    return 0, 1
 
 
 @functools.cache

@@ -6,10 +6,9 @@ from typing import Any
 
 from stoker.base.attributes import parts
 from stoker.base.generators import GENERATOR_TYPES
+from stoker.base.states import generator_state, set_generator_state
 from stoker.base.streams import is_stateful
-from stoker.engine import seeding
-from stoker.engine.config import State
-from stoker.engine.order.frameworks import inner_samplers
+from stoker.samplers.stand_ins import inner_samplers
 
 
 def _generators(sampler: Any) -> dict[str, Any]:
@@ -22,15 +21,15 @@ def _generators(sampler: Any) -> dict[str, Any]:
     }
 
 
-def sampler_state(sampler: Any) -> State:
-    generators = {path: seeding.generator_state(found) for path, found in _generators(sampler).items()}
+def sampler_state(sampler: Any) -> dict[str, Any]:
+    generators = {path: generator_state(found) for path, found in _generators(sampler).items()}
     own = {"own": copy.deepcopy(sampler.state_dict())} if is_stateful(sampler) else {}
     return {"generators": generators, **own}
 
 
-def restore_sampler(sampler: Any, state: State) -> None:
+def restore_sampler(sampler: Any, state: dict[str, Any]) -> None:
     for path, generator in _generators(sampler).items():
         if path in state["generators"]:
-            seeding.set_generator_state(generator, state["generators"][path])
+            set_generator_state(generator, state["generators"][path])
     if "own" in state:
         sampler.load_state_dict(copy.deepcopy(state["own"]))

@@ -2,23 +2,19 @@
 
 import copy
 import html
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import perf_counter
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
+from stoker.base.cpus import usable_cpus
 from stoker.base.generators import Search
-from stoker.base.timer import SLOWEST_KEPT, Stage
+from stoker.base.timer import Stage
 from stoker.base.usage import Usage
-from stoker.engine.errors import name_sample
-from stoker.engine.seeding import plain
-from stoker.engine.task import Result, SampleError, Task
+from stoker.engine import WORTH_A_WORKER_SECONDS, StatsRecorder, name_sample
+from stoker.fastpaths import path_of
 
 _NEGLIGIBLE_WAIT = 0.1
 # A longer wait for each batch is not the loader's own bookkeeping.
 _UNEXPLAINED_SECONDS = 5e-3
-# A worker's hand-over would eat what it saves on a batch quicker than this.
-WORTH_A_WORKER_SECONDS = 5e-4
 
 _USERS_CODE = ("fetch", "transform")
 _REMEDIES: dict[Stage, str] = {
@@ -136,68 +132,23 @@ class Stats:
         return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table><p>{html.escape(self.advice)}</p>"
 
 
-class StatsRecorder:
-    """The running sums behind `Stats`, for one iterator."""
-
-    def __init__(self) -> None:
-        self.started = self._latest = perf_counter()
-        self.errors: list[SampleError] = []
-        self.restarts = 0
-        self.usage = Usage()
-        self.batches = self._samples = self._hits = self._misses = 0
-        self._waiting = self._startup = 0.0
-        self._has_delivered = False
-        self._draws: bool | None = None
-        self._owns_generator: bool | None = None
-        self._stages: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
-        self._slowest: list[tuple[float, Any]] = []
-
-    def note_wait(self, since: float) -> None:
-        self._latest = perf_counter()
-        self._waiting += self._latest - since
-        if not self._has_delivered:
-            self._startup, self._has_delivered = self._waiting, self.batches > 0
-
-    def note_stage(self, stage: Stage, seconds: float) -> None:
-        self._stages[stage] += seconds
-
-    def note_result(self, task: Task, result: Result) -> None:
-        timer = result.timer
-        self._samples += result.size
-        self.batches += result.size > 0
-        self._hits += timer.cache_hits
-        self._misses += timer.cache_misses
-        if result.draws is not None:
-            self._draws = self._draws or result.draws
-        if timer.usage is not None:
-            self.usage.add(timer.usage)
-        for stage, seconds in timer.seconds.items():
-            self._stages[stage] += seconds
-        for seconds, place in timer.slowest:
-            is_slow = len(self._slowest) < SLOWEST_KEPT or seconds > self._slowest[-1][0]
-            if is_slow and place < len(task.indices):
-                self._slowest.append((seconds, plain(task.indices[place])))
-                self._slowest = sorted(self._slowest, key=lambda slow: -slow[0])[:SLOWEST_KEPT]
-
-    def report(
-        self, dataset: Any, path_of: Callable[[Any], str | None], num_workers: int, cpus: int
-    ) -> Stats:
-        if self._draws is False and self._owns_generator is None:  # Too slow a search for every epoch.
-            self._owns_generator = bool(Search({"dataset": dataset}).generators)
-        return Stats(
-            samples=self._samples,
-            batches=self.batches,
-            seconds=self._latest - self.started,
-            waiting_seconds=self._waiting,
-            stages=dict(self._stages),
-            slowest=tuple(SlowSample(seconds, index, path_of(index)) for seconds, index in self._slowest),
-            cache_hits=self._hits,
-            cache_misses=self._misses,
-            restarts=self.restarts,
-            errors=len(self.errors),
-            num_workers=num_workers,
-            cpus=cpus,
-            startup_seconds=self._startup,
-            usage=copy.deepcopy(self.usage),
-            cacheable=self._draws is False and not self._owns_generator,
-        )
+def report(recorder: StatsRecorder, dataset: Any, num_workers: int) -> Stats:
+    if recorder.draws is False and recorder.owns_generator is None:  # Too slow a search for every epoch.
+        recorder.owns_generator = bool(Search({"dataset": dataset}).generators)
+    return Stats(
+        samples=recorder.samples,
+        batches=recorder.batches,
+        seconds=recorder.latest - recorder.started,
+        waiting_seconds=recorder.waiting,
+        stages=dict(recorder.stages),
+        slowest=tuple(SlowSample(spent, index, path_of(dataset, index)) for spent, index in recorder.slowest),
+        cache_hits=recorder.cache_hits,
+        cache_misses=recorder.cache_misses,
+        restarts=recorder.restarts,
+        errors=len(recorder.errors),
+        num_workers=num_workers,
+        cpus=usable_cpus(),
+        startup_seconds=recorder.startup,
+        usage=copy.deepcopy(recorder.usage),
+        cacheable=recorder.draws is False and not recorder.owns_generator,
+    )

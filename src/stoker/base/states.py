@@ -1,0 +1,88 @@
+"""Keeping the states of random generators: for a moment, or as plain data in a checkpoint."""
+
+import base64
+import random
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.base.generators import get_state, set_state
+from stoker.compat.generator_memory import numpy_memory, python_memory
+
+
+class _Remembered:
+    """Asking Python and NumPy for their states takes 40 microseconds. Comparing their memory takes one."""
+
+    def __init__(self, memory: Callable[[], Any], ask: Callable[[], Any]) -> None:
+        self._memory, self._ask = memory, ask
+        self._latest: tuple[tuple[Any, Any], ...] = ()
+
+    def __call__(self) -> Any:
+        now = self._memory()
+        for memory, state in self._latest:
+            if memory == now:
+                return state
+        state = self._ask()
+        self._latest = ((now, state), *self._latest[:2])
+        return state
+
+
+_python_state = _Remembered(python_memory, random.getstate)
+# NumPy takes a list back far sooner than an array.
+_numpy_state = _Remembered(numpy_memory, lambda: plain(np.random.get_state(legacy=False)))
+
+
+class GlobalStates:
+    """The states of the three global generators at one moment."""
+
+    def __init__(self) -> None:
+        self._torch = torch.default_generator.get_state()
+        self._python, self._numpy = _python_state(), _numpy_state()
+
+    def restore(self) -> None:
+        torch.default_generator.set_state(self._torch)
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+
+
+@contextmanager
+def borrowed_globals() -> Iterator[None]:
+    """Leave the trainer's generators as they were, whatever the block does to them."""
+    saved = GlobalStates()
+    try:
+        yield
+    finally:
+        saved.restore()
+
+
+def generator_state(generator: Any) -> Any:
+    """The state of a generator of any kind, as plain data."""
+    state = get_state(generator)
+    if isinstance(generator, torch.Generator):
+        return base64.b85encode(zlib.compress(state.numpy().tobytes())).decode()
+    return plain(state)
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, torch.Generator):
+        state = torch.frombuffer(bytearray(zlib.decompress(base64.b85decode(state))), dtype=torch.uint8)
+    elif isinstance(generator, random.Random):
+        state = (state[0], tuple(state[1]), state[2])
+    set_state(generator, state)
+
+
+def plain(value: Any) -> Any:
+    """Turn NumPy's and torch's numbers into Python's, which a checkpoint can hold."""
+    if type(value) is int:
+        return value
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | range):
+        return [item if type(item) is int else plain(item) for item in value]
+    return tuple(map(plain, value)) if isinstance(value, tuple) else value
