@@ -154,6 +154,7 @@ def test_keeping_one_field_keeps_no_other(images):
 DTYPES = {kind for kind in vars(torch).values() if isinstance(kind, torch.dtype) and "qint" not in str(kind)}
 
 
+@pytest.mark.filterwarnings("ignore:.*is experimental")
 @pytest.mark.parametrize("route", ["process", "cache"])
 def test_every_dtype_passes_empty_or_not(route):
     def tensors():
@@ -178,3 +179,12 @@ def test_every_dtype_passes_empty_or_not(route):
     else:
         (arrived,) = stoker.DataLoader([0], num_workers=1, collate_fn=lambda _: list(tensors()))
     assert list(map(content, arrived)) == list(map(content, tensors()))
+
+
+@pytest.mark.parametrize(("count", "growth"), [(5, 0), (40, 0), (40, 1000)])
+def test_fields_of_like_size_do_not_overwrite_each_other(count, growth):
+    def collate(samples):
+        return [torch.full((20_000 + growth * field,), 100 * samples[0] + field) for field in range(count)]
+
+    for step, batch in enumerate(stoker.DataLoader(range(8), num_workers=1, collate_fn=collate)):
+        assert all(map(torch.equal, batch, collate([step])))

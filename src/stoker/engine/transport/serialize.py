@@ -89,11 +89,13 @@ def _place(arrays: list[Bytes], pool: BufferPool) -> list[Span]:
     groups: defaultdict[int, list[int]] = defaultdict(list)
     for place, size in sizes.items():
         groups[place if is_few else size if is_regular else size.bit_length()].append(place)
-    for group in groups.values():
-        room, offset = pool.lend(sum(aligned(len(arrays[place])) for place in group)), 0
+    # All at once: a buffer whose lease has ended could be lent again.
+    rooms = [pool.lend(sum(aligned(sizes[place]) for place in group)) for group in groups.values()]
+    for group, room, buffer in zip(groups.values(), rooms, pool.lent[len(starts) :], strict=True):
+        offset = 0
         for place in group:
             end = offset + len(arrays[place])
-            room[offset:end], spans[place] = arrays[place], (pool.lent[-1].key, offset, end)
+            room[offset:end], spans[place] = arrays[place], (buffer.key, offset, end)
             offset = aligned(end)
     return [spans[place] for place in range(len(arrays))]
 
