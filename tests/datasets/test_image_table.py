@@ -77,6 +77,7 @@ def test_every_way_of_naming_a_file_finds_it(tmp_path, text, root):
         ("id,pet,age\n007,dog,3\n", "column 'pet'.*target="),
         ("007,dog\nb.2,cat\n", "header=None"),
         ("b.2,cat\n007,dog\n", "header=None"),
+        ("gone.jpg,cat\n007.jpg,dog\n", "header=None"),
         ("id\n007\n", "no column of targets"),
     ],
 )

@@ -80,7 +80,7 @@ class ImageTable(LoadingDataset):
 
         files = NamedFiles(self.root)
         names = files.column_in(table) if image is None else table[image]
-        if header == "auto" and table.delimiter and not expected and files.named(names.name):
+        if header == "auto" and table.delimiter and not expected and files.is_image(names.name):
             raise ValueError(
                 f"{table.source}: {names.name!r} in the first row is an image, not a column's name. "
                 "Pass header=None if the table has no header."

@@ -46,6 +46,10 @@ class NamedFiles:
             or self._spelt(re.sub(r"^(\d+)[.,]0+$", r"\1", name))  # An id that was saved as a float.
         )
 
+    def is_image(self, cell: str) -> bool:
+        """Whether it names one, even one that is missing."""
+        return cell.lower().endswith(self._suffixes) or bool(self.named(cell))
+
     def _spelt(self, name: str) -> list[str]:
         if os.path.isfile(os.path.join(self.root, name)):
             return [name]

@@ -1,5 +1,6 @@
 """CSV, TSV and other text tables."""
 
+import codecs
 import itertools
 import re
 from collections import Counter
@@ -7,15 +8,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from stoker.io.tables import dialect
 from stoker.io.tables.columns import NO_VALUE, Column, NoRows, Span, Table, arrow, compute, fold_title, trim
-from stoker.io.tables.dialect import Options
+from stoker.io.tables.dialect import Options, Text
 from stoker.io.tables.rows import Rows
 
 Sample = list[tuple[str, ...]]
 
 
-def read_delimited(data: bytes, path: str, options: Options) -> Table:
+def read_delimited(data: Text, path: str, options: Options) -> Table:
     text, options = _plain_text(data, path, options)
     head = dialect.read_head(text, options, path)
     titles, above = dialect.find_header(head, options, path)
@@ -67,11 +70,11 @@ def read_delimited(data: bytes, path: str, options: Options) -> Table:
     return Table(path, columns, index, head.delimiter)
 
 
-def _plain_text(data: bytes, path: str, options: Options) -> tuple[bytes, Options]:
+def _plain_text(data: Text, path: str, options: Options) -> tuple[Text, Options]:
     """UTF-8, without what only one program writes."""
-    if options.encoding != "utf-8" or not data.isascii():
+    if options.encoding != "utf-8" or data[:3] == codecs.BOM_UTF8 or not _is_utf8(data):
         try:
-            data = data.decode(options.encoding).removeprefix("\ufeff").encode()
+            data = str(data, options.encoding).removeprefix("\ufeff").encode()
         except UnicodeError as error:
             raise ValueError(
                 f"{path} is not {options.encoding} text ({error}). Save it as UTF-8, or pass one such as "
@@ -80,10 +83,20 @@ def _plain_text(data: bytes, path: str, options: Options) -> tuple[bytes, Option
     if hint := re.match(rb'"?sep=([\0-\x7f])"?(?=[\r\n])', data):  # Excel's way to state the delimiter.
         data, options = data[hint.end() :], replace(options, delimiter=options.delimiter or hint[1].decode())
     # R's write.table puts a backslash before a quote inside a text, where all others double the quote.
-    may_escape = options.quoting is not False and data.startswith(b'"') and b"\\" in data
+    may_escape = options.quoting is not False and data[:1] == b'"' and data.find(b"\\", 0) >= 0
     if may_escape and re.search(rb'\\"[^\t;|,\r\n]', data) and not re.search(rb'[^\\\t;|, \r\n]""', data):
-        data = data.replace(b'\\"', b'""')
+        data = data[:].replace(b'\\"', b'""')
     return data, options
+
+
+def _is_utf8(data: Text) -> bool:
+    if np.frombuffer(data, np.uint8).max(initial=0) < 0x80:
+        return True
+    pieces = (data[start : start + 2**16] for start in range(0, len(data), 2**16))
+    try:
+        return all(codecs.iterdecode(pieces, "utf-8"))
+    except UnicodeError:
+        return False
 
 
 def _starts_with_row_names(body: Rows, sample: Sample, options: Options) -> bool:

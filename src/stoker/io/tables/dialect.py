@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import mmap
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -12,13 +13,15 @@ from typing import Literal
 from stoker.io.tables.columns import NO_VALUE, PADDING, ColumnKey, DecimalMark, NoRows, fold_title
 
 Header = int | Literal["auto"] | None
+#: A mapped file can be sliced and searched with `find`, and spares a copy that costs a fifth of the time.
+Text = bytes | mmap.mmap
 
 #: How many rows from the top are searched for the header.
 HEAD_ROWS = 100
 
 # Where two fit equally well the earlier wins, since commas also turn up inside numbers and names.
 _DELIMITERS = "\t;|,"
-_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?([.,]?\d|\d[\d.,' \u00a0\u202f]*)\d*([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' \u00a0\u202f]*+(e[-+]?\d+)?|true|false", re.IGNORECASE)
 _R_HEADER = re.compile(rb'("[^"\n]*" )+"[^"\n]*"\r?\n"')
 _QUOTED = rb'("[^"]*")'
 
@@ -89,20 +92,20 @@ class Head:
         return list(zip(*(row for row in self.rows[above:] if len(row) == width and any(row)), strict=True))
 
 
-def squeeze(text: bytes) -> bytes:
+def squeeze(text: Text) -> bytes:
     """With one space between cells, and none around a row."""
-    return re.sub(_QUOTED + rb"|(?<![^ \r\n]) +| +(?![^\r\n])", rb"\1", text.replace(b"\t", b" "))
+    return re.sub(_QUOTED + rb"|(?<![^ \r\n]) +| +(?![^\r\n])", rb"\1", text[:].replace(b"\t", b" "))
 
 
-def unpad_quotes(text: bytes, delimiter: str) -> bytes:
+def unpad_quotes(text: Text, delimiter: str) -> Text:
     """pyarrow takes a quote for text where a space precedes it."""
     mark = delimiter.encode()
-    if delimiter == " " or b" " not in text or mark + b' "' not in text:
+    if delimiter == " " or text.find(b" ", 0) < 0 or text.find(mark + b' "', 0) < 0:
         return text
     return re.sub(_QUOTED + b"|(?<=" + re.escape(mark) + rb') +(?=")', rb"\1", text)
 
 
-def read_head(text: bytes, options: Options, path: str) -> Head:
+def read_head(text: Text, options: Options, path: str) -> Head:
     depth = HEAD_ROWS + (options.header if isinstance(options.header, int) else 0)
     start = text[: text.find(b"\n", 2**22) + 1 or None]
     lines = [line[0] for line in itertools.islice(re.finditer(rb"[^\r\n]*(\r\n?|\n|.\Z)", start), 20 * depth)]

@@ -80,7 +80,7 @@ class Targets:
         names = [name for name in column.distinct[0] if not is_no_class(name)]
         others = (other for other in table.columns if other is not column and other.is_text)
         for mark in " ,":
-            is_list = re.compile(rf"(0|[1-9]\d*)({mark}+ *(0|[1-9]\d*))*").fullmatch
+            is_list = re.compile(rf"(0|[1-9]\d*)({mark} *+(0|[1-9]\d*))*").fullmatch
             listed = next((name for name in names if mark in name), None)
             if listed is None or not all(map(is_list, names)):
                 continue

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import mmap
 import os
 import re
 import urllib.parse
@@ -17,7 +18,7 @@ from typing import Any
 from stoker.base.extras import require
 from stoker.io.tables.columns import Column, NoRows, Span, Table, arrow, compute, fold_title
 from stoker.io.tables.delimited import read_delimited
-from stoker.io.tables.dialect import Options
+from stoker.io.tables.dialect import Options, Text
 
 #: A path, a list of paths, a pandas DataFrame, or whatever `pyarrow.table` takes.
 Source = Any
@@ -75,12 +76,13 @@ def _read_file(path: str, options: Options) -> Table | NoRows:
         return error
 
 
-def _unpacked(path: str, magic: bytes) -> bytes:
+def _unpacked(path: str, magic: bytes) -> Text:
     opener = next((opener for start, opener in _COMPRESSIONS.items() if re.match(start, magic)), None)
     if magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         opener = _open_only_member
     if opener is None:
-        return Path(path).read_bytes()
+        with open(path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if magic else b""
     limit, whole = MAX_UNPACKED + MAX_RATIO * os.path.getsize(path), io.BytesIO()
     try:
         with opener(path) as file:
