@@ -137,7 +137,13 @@ def test_a_table_without_a_header_loses_no_row(load, text):
 
 @pytest.mark.parametrize(
     "text",
-    ["a,b,y\n1,x,u\n2,z,v\n", "a,b,y\nx,x,u\nx,z,v\n", "a,b,y\nTRUE,x,u\nFALSE,z,v\n", "0,1,y\n.5,2,u\n1,3,v\n", "a,2019,y\n1,2,u\n3,4,v\n"],
+    [
+        "a,b,y\n1,x,u\n2,z,v\n",
+        "a,b,y\nx,x,u\nx,z,v\n",
+        "a,b,y\nTRUE,x,u\nFALSE,z,v\n",
+        "0,1,y\n.5,2,u\n1,3,v\n",
+        "a,2019,y\n1,2,u\n3,4,v\n",
+    ],
 )
 def test_a_row_unlike_those_below_it_is_the_header(load, text):
     assert len(load(text, -1, categorical=[0, 1])) == 2

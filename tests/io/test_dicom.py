@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stoker.datasets import FileDataset
 from stoker.io import read, read_volume
 
 pydicom = pytest.importorskip("pydicom")
@@ -244,6 +245,7 @@ def test_a_folder_of_slices_is_a_volume_in_the_order_of_their_positions(tmp_path
     values, spacing, affine = read_volume(tmp_path)
     assert values.shape == (12, 2, 3) and values[:, 0, 0].tolist() == list(range(12))
     assert np.array_equal(read(tmp_path), values) and spacing == pytest.approx((2.5, 0.5, 0.75))
+    assert np.array_equal(FileDataset([tmp_path])[0], values)
     across, down = np.reshape(orientation, (2, 3))
     corner = [-100, -50, -10] + np.cross(across, down) * 27.5 + down * 0.5 + across * 1.5
     assert affine @ [11, 1, 2, 1] == pytest.approx([*corner, 1])

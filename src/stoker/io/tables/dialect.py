@@ -21,7 +21,9 @@ HEAD_ROWS = 100
 
 # Where two fit equally well the earlier wins, since commas also turn up inside numbers and names.
 _DELIMITERS = "\t;|,"
-_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' \u00a0\u202f]*+(e[-+]?\d+)?|true|false", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' \u00a0\u202f]*+(e[-+]?\d+)?|true|false", re.IGNORECASE
+)
 _R_HEADER = re.compile(rb'("[^"\n]*" )+"[^"\n]*"\r?\n"')
 _QUOTED = rb'("[^"]*")'
 
