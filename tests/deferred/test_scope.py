@@ -20,7 +20,7 @@ import stoker
 from stoker import _native
 from stoker import transforms as T
 from stoker.core import stand_in
-from stoker.deferred import pillow, steps
+from stoker.deferred import patches, pillow, scope, steps
 
 JPEG = encoded(picture(size=(320, 240)))
 
@@ -197,6 +197,7 @@ def test_a_failing_core_warns_once_and_the_batches_stay_right(library, monkeypat
 def test_an_operation_whose_result_differs_is_left_to_its_library(monkeypatch):
     hook = next(hook for _, name, hook in pillow._HOOKS if name == "transpose")
     monkeypatch.setattr(hook, "_wrappers", {})
+    monkeypatch.setattr(scope, "_STAND_INS", patches.Patches(scope._stand_ins))
     monkeypatch.setitem(pillow._TURNS, Image.Transpose.ROTATE_90, (1, 1, True))
     loader = stoker.DataLoader(Calling(lambda: np.array(photo().transpose(Image.Transpose.ROTATE_90))))
     assert np.array_equal(next(iter(loader))[0], np.rot90(photo()))
@@ -245,7 +246,21 @@ def test_images_are_noticed_after_many_tasks_without_any():
     samples = iter([lambda: 0] * 40 + [lambda: classic.ToTensor()(photo())] * 40)
     loader = stoker.DataLoader(Calling(lambda: next(samples)(), 80))
     list(loader)
-    assert loader.stats().usage.native_images > 24
+    assert loader.stats().usage.native_images == 16
+
+
+def test_small_images_are_left_to_pillow_and_the_report_says_so():
+    def sample():
+        return vars(Image.open(io.BytesIO(encoded(picture(size=(64, 64))))).convert("RGB")).get("_im")
+
+    memory, usage = in_task(sample)
+    assert memory is not None and "too small" in str(usage.rows()) and usage.advice() is None
+
+
+def test_a_worker_stops_patching_for_code_that_never_needs_the_core():
+    resize = Image.Image.resize
+    data = Calling(lambda: Image.open(io.BytesIO(JPEG)).width and Image.Image.resize is not resize, 64)
+    assert sum(stoker.DataLoader(data, batch_size=None)) == 5
 
 
 @pytest.mark.parametrize("seed", range(6))

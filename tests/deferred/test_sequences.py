@@ -166,6 +166,8 @@ def play(seed, folder):
     """Returns what each call gave. Images are looked at only afterwards, since looking renders them."""
     r, results, values = random.Random(seed), [], []
     torch.manual_seed(seed)
+    if seed % 3:
+        Image.new("L", (96, 96))  # Otherwise deferral starts in the middle, at the first large image.
     ImageFile.LOAD_TRUNCATED_IMAGES = r.random() < 0.15
     for _ in range(r.randint(3, 14)):
         images = [value for value in values if isinstance(value, Image.Image)]

@@ -31,7 +31,7 @@ STEPS = {
 
 
 def layouts(rng):
-    image = torch.from_numpy(rng.integers(0, 256, (*rng.integers(20, 90, 2), 3), np.uint8)).permute(2, 0, 1)
+    image = torch.from_numpy(rng.integers(0, 256, (*rng.integers(60, 130, 2), 3), np.uint8)).permute(2, 0, 1)
     batch = torch.stack([image, image.flip(0)])
     interleaved = batch.contiguous(memory_format=torch.channels_last)
     return [
@@ -49,7 +49,7 @@ def layouts(rng):
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_has_the_values_and_strides_of_torchs_arithmetic(name, library):
     def results():
-        Image.new("L", (1, 1))  # torchvision's steps have stand-ins once a task has made an image.
+        Image.new("L", (96, 96))  # torchvision's steps have stand-ins once a task has met a large image.
         rng = np.random.default_rng(0)
         return summary([STEPS[name](library, x, rng.random()) for _ in range(4) for x in layouts(rng)])
 
@@ -119,7 +119,7 @@ def test_read_refuses_a_mode_that_is_none_of_pillows_or_that_the_file_cannot_hav
 @pytest.mark.parametrize("shape", [(5, 3, 64, 80), (2, 3, 7, 9), (1, 3, 8, 8), (4, 1, 8, 8)])
 def test_mixing_a_batch_gives_torchvisions_numbers_and_leaves_the_batch_alone(mix, shape):
     def results():
-        Image.new("L", (1, 1))
+        Image.new("L", (96, 96))
         torch.manual_seed(0)
         images = torch.randn(shape)
         return [mix(num_classes=9)(images, torch.arange(len(images))) for _ in range(6)], images

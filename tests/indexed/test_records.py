@@ -247,7 +247,7 @@ def test_a_file_that_changes_under_the_dataset_is_an_error(tmp_path):
 
 def photo(seed, kind="JPEG"):
     pixels, file = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8), io.BytesIO()
-    Image.fromarray(pixels).resize((64, 48)).save(file, kind)
+    Image.fromarray(pixels).resize((128, 96)).save(file, kind)
     return file.getvalue()
 
 
@@ -270,7 +270,7 @@ def test_an_image_column_arrives_as_images_and_takes_the_native_path(tmp_path, l
         assert RecordDataset(tmp_path)[0]["blob"] == b"BM is no image"
     steps = transforms.Compose([transforms.CenterCrop(32), transforms.PILToTensor()])
     loader = DataLoader(RecordDataset(tmp_path, transform=lambda row: steps(row["jpg"].convert("RGB"))), 6)
-    expected = [np.array(Image.open(io.BytesIO(data)).crop((16, 8, 48, 40))) for data in PHOTOS]
+    expected = [np.array(Image.open(io.BytesIO(data)).crop((48, 32, 80, 64))) for data in PHOTOS]
     assert np.array_equal(next(iter(loader)).permute(0, 2, 3, 1), expected)
     assert loader.explain().usage.native_images == 6
 

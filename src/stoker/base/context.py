@@ -78,7 +78,7 @@ class TaskContext:
         self.allocate = allocate
         #: Whether a fused batch may leave its images `Unscaled`, for the device to finish.
         self.defer_scaling = False
-        #: The `Deferral` of a task whose images are rendered only when their pixels are needed.
+        #: The task's `Deferral`, from the moment that it starts to defer images.
         self.deferral: Any = None
         #: The loader's epoch number and its `seed=`. None outside Stoker's loader.
         self.epoch: int | None = None

@@ -25,6 +25,8 @@ class Usage:
     #: The image files that the core decoded, and by their format those that Pillow did.
     native_images: int = 0
     pillow_images: Counter[str] = field(default_factory=Counter)
+    #: Whether deferral was left off, because the images were too small to gain from it.
+    small_images: bool = False
     deferral_ends: Counter[DeferralEnd] = field(default_factory=Counter)
     #: Functions that are left to their library, each with how the core differed from it.
     mismatches: set[str] = field(default_factory=set)
@@ -34,6 +36,7 @@ class Usage:
     def add(self, other: "Usage") -> None:
         self.native_images += other.native_images
         self.pillow_images.update(other.pillow_images)
+        self.small_images |= other.small_images
         self.deferral_ends.update(other.deferral_ends)
         self.mismatches |= other.mismatches
         self.failures.update(other.failures)
@@ -57,7 +60,7 @@ class Usage:
         """The one edit that would gain most, if one is known."""
         if self.failures:
             return "Report the fast path that failed."
-        if self.images and self.native_share < 0.5:
+        if self.images and self.native_share < 0.5 and not self.small_images:
             ((kind, _),) = self.pillow_images.most_common(1)
             return f"Pillow decodes most files ({kind}). Save them as RGB JPEG, PNG or WebP, or cache them."
         common = [end for end, count in self.deferral_ends.most_common() if 4 * count >= self.images]
@@ -74,6 +77,8 @@ class Usage:
                 f", {count:,} {kind} by Pillow" for kind, count in self.pillow_images.most_common(3)
             )
             rows.append(("Decoded natively", f"{self.native_share:.0%} of {self.images:,} images{others}"))
+        if self.small_images and not self.deferral_ends:
+            rows.append(("Not deferred", "images that are too small to gain from it"))
         ends: Counter[str] = Counter()
         for end, count in self.deferral_ends.items():
             ends[str(end)] += count

@@ -21,7 +21,9 @@ def render(programs: Sequence[Program], output: Output, out: npt.NDArray[Any]) -
 
     Returns the seconds that each program took.
     """
-    timer = current.context.timer
+    timer, deferral = current.context.timer, current.context.deferral
+    if deferral is not None:
+        deferral.idle_tasks = 0
     if isinstance(rows := programs[0].source, Rows):
         table = table_of_rows(programs[0]) if len(programs) == 1 else table_of_each(programs)[0]
         _native.render_rows(rows.array, rows.indices, table, output, out)

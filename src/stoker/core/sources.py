@@ -126,5 +126,9 @@ def memory_of(image: Image.Image) -> _native.Lent | Pixels:
 
 def to_pillow(pixels: Pixels) -> Image.Image:
     """A copy of HW or HWC pixels in Pillow's own memory."""
+    if pixels.shape[2:] == (3,) and pixels.dtype == np.uint8 and pixels.flags.c_contiguous and pixels.size:
+        image = Image.new("RGB", pixels.shape[1::-1], None)  # `fromarray` would paint it black first.
+        image.frombytes(pixels.data)
+        return image
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     return image.copy() if image.readonly else image

@@ -17,6 +17,8 @@ from stoker.core.render import Output, bytes_output, render, unit_output
 from stoker.core.stand_in import on_tensors
 
 _FILTERS = {"bilinear": op.BILINEAR, "bicubic": op.BICUBIC}
+# On fewer, torch is done before the core has started.
+_LEAST_VALUES = 3 * 64 * 64
 
 FACTOR_TRIAL, HUE_TRIAL = on_tensors((0.3,), (1.7,)), on_tensors((0.1,), (-0.37,))
 DTYPE_TRIAL = on_tensors((torch.float32, True))
@@ -30,6 +32,8 @@ def is_number(value: Any, least: float, most: float) -> bool:
 def _channels_last(image: Any, dtype: torch.dtype = torch.uint8) -> bool | None:
     """Whether the channels of a (3, H, W) or (N, 3, H, W) tensor are interleaved. None for other tensors."""
     if type(image) is not torch.Tensor or image.dtype is not dtype or image.requires_grad:
+        return None
+    if image.numel() < _LEAST_VALUES:
         return None
     if not (image.is_cpu and image.layout is torch.strided and 3 <= image.ndim <= 4):
         return None

@@ -2,8 +2,9 @@
 
 import functools
 import os
+import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from stoker.base.context import current
@@ -25,7 +26,9 @@ class Patches:
 
     def __init__(self, find: Callable[[], Iterable[Patch]]) -> None:
         self._find = find
-        self._applied: list[tuple[Patch, Any]] = []
+        #: Each patch with its owner's namespace, and with what it replaces there.
+        self._found: list[tuple[Patch, Mapping[Any, Any], Any]] = []
+        self._modules = 0
         self._holders = 0
         self._renew_lock()
         os.register_at_fork(after_in_child=self._renew_lock)
@@ -35,23 +38,35 @@ class Patches:
 
     def hold(self) -> None:
         with self._lock:
-            self._holders += 1
-            if self._holders == 1:
-                for patch in self._find():
-                    self._applied.append((patch, look_up(patch.owner, patch.key)))
+            if not self._holders:
+                if not self._is_current():
+                    self._found = [(one, _names_of(one.owner), look_up(*one[:2])) for one in self._find()]
+                    self._modules = len(sys.modules)
+                for patch, _, _ in self._found:
                     _put(*patch)
+            self._holders += 1
+
+    def _is_current(self) -> bool:
+        """Finding the patches takes longer than a small task. Only an import or a patch changes them."""
+        return self._modules == len(sys.modules) and all(
+            names.get(patch.key, _ABSENT) is original for patch, names, original in self._found
+        )
 
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
-            while not self._holders and self._applied:
-                (owner, key, replacement), original = self._applied.pop()
-                if look_up(owner, key) is replacement:  # Or someone has patched it since, which stays.
-                    _put(owner, key, original)
+            if not self._holders:
+                for (owner, key, replacement), names, original in self._found:
+                    if names.get(key) is replacement:  # Or someone has patched it since, which stays.
+                        _put(owner, key, original)
+
+
+def _names_of(owner: Any) -> Mapping[Any, Any]:
+    return owner if type(owner) is dict else vars(owner)
 
 
 def look_up(owner: Any, key: Any) -> Any:
-    return (owner if type(owner) is dict else vars(owner)).get(key, _ABSENT)
+    return _names_of(owner).get(key, _ABSENT)
 
 
 def _put(owner: Any, key: Any, value: Any) -> None:

@@ -2,11 +2,12 @@
 
 import functools
 import sys
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageFile
 
 from stoker.base.context import current
 from stoker.deferred import pillow, torchvision, transformers
@@ -14,37 +15,40 @@ from stoker.deferred.images import MEMORY, RenderOnTouch, load
 from stoker.deferred.patches import Patch, Patches
 from stoker.deferred.pixels import Reuse
 
-#: After this many tasks without an image, only one task in this many watches for one.
-_PATIENCE = 16
+#: On images of fewer pixels, the stand-ins cost more than they save.
+LEAST_PIXELS = 96 * 96
+#: After `_PATIENCE` tasks in which deferral gained nothing, only one task in `_PERIOD` tries it.
+_PATIENCE, _PERIOD = 4, 32
 
 
 class Deferral:
-    """The scope of one worker's tasks. Until a task makes an image, it costs next to nothing."""
+    """The scope of one worker's tasks. It watches for a large image, and only then starts to defer."""
 
     def __init__(self) -> None:
         self.reuse = Reuse()
         #: The deferred images that the running task has made.
         self.images: list[weakref.ref[Image.Image]] = []
-        self._held: list[Patches] = []
-        self._outer: Deferral | None = None
-        self._tasks_without_images = 0
+        #: The tasks since the last one in which the core did work for a stand-in.
+        self.idle_tasks = 0
+        self._watches = self._started = self._saw_small_image = False
+        self._outer: tuple[Deferral | None, Deferral | None] = None, None
 
     def __enter__(self) -> None:
-        context = current.context
-        self._outer, context.deferral = context.deferral, self if context.fuse else None
-        self._tasks_without_images += 1
-        if self._tasks_without_images < _PATIENCE or not self._tasks_without_images % _PATIENCE:
-            self._hold(_WATCH)
+        self._outer = _running.deferral, current.context.deferral
+        _running.deferral = self
+        self._watches = self.idle_tasks < _PATIENCE or not self.idle_tasks % _PERIOD
+        self.idle_tasks += 1
+        if self._watches:
+            _WATCH.hold()
 
-    def start(self) -> None:
-        """Put the stand-ins in place, now that the task is known to work on images."""
-        if _STAND_INS not in self._held:
-            self._tasks_without_images = 0
-            self._hold(_STAND_INS)
-
-    def _hold(self, patches: Patches) -> None:
-        patches.hold()
-        self._held.append(patches)
+    def notice(self, width: int, height: int) -> None:
+        if self._started or not self._watches or not current.context.fuse:
+            return
+        if width * height < LEAST_PIXELS:
+            self._saw_small_image = True
+        else:
+            _STAND_INS.hold()
+            self._started, current.context.deferral = True, self
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -53,20 +57,56 @@ class Deferral:
                 if (image := self.images.pop()()) is not None:
                     load(image)
         finally:
-            current.context.deferral = self._outer
-            while self._held:
-                self._held.pop().release()
+            _running.deferral, current.context.deferral = self._outer
+            if self._started:
+                _STAND_INS.release()
+            elif self._saw_small_image:
+                current.context.timer.used().small_images = True
+            if self._watches:
+                _WATCH.release()
+            self._started = self._saw_small_image = False
+
+
+class _Running(threading.local):
+    deferral: Deferral | None = None
+
+
+_running = _Running()
+
+
+def is_in_task() -> bool:
+    return _running.deferral is not None
+
+
+def notice_image(width: int, height: int) -> None:
+    """Tell the running task, if there is one, that it works on an image of this size."""
+    if (deferral := _running.deferral) is not None:
+        deferral.notice(width, height)
 
 
 @functools.cache
-def _watching(initialise: Any) -> Any:
+def _watching_files(initialise: Any) -> Any:
     @functools.wraps(initialise)
-    def wrapper(image: Image.Image) -> None:
-        initialise(image)
-        if (deferral := current.context.deferral) is not None:
-            deferral.start()
+    def wrapper(image: Image.Image, *args: Any, **kwargs: Any) -> None:
+        initialise(image, *args, **kwargs)
+        notice_image(*image.size)
 
     return wrapper
+
+
+@functools.cache
+def _watching_results(wrap_pixels: Any) -> Any:
+    @functools.wraps(wrap_pixels)
+    def wrapper(image: Image.Image, pixels: Any) -> Any:
+        notice_image(*pixels.size)
+        return wrap_pixels(image, pixels)
+
+    return wrapper
+
+
+def _watches() -> Iterator[Patch]:
+    yield Patch(ImageFile.ImageFile, "__init__", _watching_files(ImageFile.ImageFile.__init__))
+    yield Patch(Image.Image, "_new", _watching_results(Image.Image._new))
 
 
 def _stand_ins() -> Iterator[Patch]:
@@ -77,5 +117,4 @@ def _stand_ins() -> Iterator[Patch]:
         yield from transformers.patches()
 
 
-_WATCH = Patches(lambda: [Patch(Image.Image, "__init__", _watching(Image.Image.__init__))])
-_STAND_INS = Patches(_stand_ins)
+_WATCH, _STAND_INS = Patches(_watches), Patches(_stand_ins)

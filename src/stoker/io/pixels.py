@@ -7,10 +7,10 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageFile, ImageSequence
 
-from stoker.base.context import current
 from stoker.core.program import Program
 from stoker.core.render import render_pixels
 from stoker.core.sources import Request, open_files
+from stoker.deferred.scope import notice_image
 from stoker.io import tiff
 from stoker.io.depth import stored_layout
 from stoker.io.exif import upright
@@ -38,9 +38,8 @@ class Options(NamedTuple):
 def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], str | None]:
     """Decode each frame to HW or HWC, and name the format."""
     encoded = Encoded(source, mode=None)
-    if (deferral := current.context.deferral) is not None:
-        deferral.start()  # torchvision's steps on the tensor have stand-ins too.
     if (decoded := _decode_natively(source, options)) is not None:
+        notice_image(*decoded[0][0].shape[1::-1])  # torchvision's steps on the tensor have stand-ins too.
         return decoded
     with open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file:
         if tiff.is_tiff(file):

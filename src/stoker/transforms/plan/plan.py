@@ -12,7 +12,7 @@ from stoker.base.fusion import Unscaled
 from stoker.compat.torchvision_transforms import differs_on_tensors, steps_of_preset
 from stoker.core.sources import holds_image
 from stoker.deferred.images import deferred_pixels
-from stoker.deferred.scope import Deferral
+from stoker.deferred.scope import Deferral, is_in_task
 from stoker.io.images import Decoded, Encoded, Rows
 from stoker.transforms import conversion, detection, geometry, mixing
 from stoker.transforms.base import Transform, is_stock
@@ -120,7 +120,7 @@ class Plan:
             sample = render_sample(run, image)
         except Exception as error:
             generator.set_state(before)  # So a bad file draws nothing, whether or not it came by a cache.
-            if context.deferral is None:
+            if not is_in_task():
                 raise
             failure = error.with_traceback(None)
         else:
