@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 FIGURES = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
 PACKAGES = (
     "torch torchvision pillow numpy webdataset timm datasets transformers albumentations "
-    "nvidia-dali-cuda130 grain opencv-python-headless mlx-data spdl ffcv"
+    "nvidia-dali-cuda130 grain opencv-python-headless mlx-data spdl ffcv pyarrow litdata mosaicml-streaming"
 )
 
 
@@ -94,6 +94,7 @@ def draw_chart(rows: list[Row], machine: str, path: Path) -> None:
 
     photos = [row for row in rows if row.headline and row.workload.startswith(("Photos", "ResNet"))]
     user_code = [row for row in rows if row.headline and row.workload.startswith("User code")]
+    text = [row for row in rows if row.headline and row.workload.startswith("Text")]
     panels = {
         "Photos: times as fast as torch": [(row.workload.removeprefix("Photos, "), row) for row in photos],
         "User code: times as fast as torch": [
@@ -102,8 +103,11 @@ def draw_chart(rows: list[Row], machine: str, path: Path) -> None:
         "Photos, training: times as fast as other loaders": [
             (row.peer, row) for row in rows if row.workload.startswith("Photos, against")
         ],
+        "Text: times as fast as the usual loader": [
+            (row.workload.removeprefix("Text, "), row) for row in text
+        ],
         "Data in memory: times as fast as torch": [
-            (row.workload, row) for row in rows if row.headline and row not in photos + user_code
+            (row.workload, row) for row in rows if row.headline and row not in photos + user_code + text
         ],
     }
     panels = {title: bars for title, bars in panels.items() if bars}

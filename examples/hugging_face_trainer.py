@@ -8,29 +8,12 @@ import sys
 import torch
 import transformers
 
-from stoker import DataLoader, Dataset
-from stoker.interop.accelerate import prepare
+from stoker import Dataset
+from stoker.interop.transformers import TrainerMixin
 
 
-class StokerTrainer(transformers.Trainer):
-    def _loader(self, dataset, batch_size, **options):
-        workers, seed = self.args.dataloader_num_workers, self.args.seed
-        loader = DataLoader(
-            dataset, batch_size, collate_fn=self.data_collator, num_workers=workers, seed=seed, **options
-        )
-        return prepare(self.accelerator, loader)
-
-    def get_train_dataloader(self):
-        return self._loader(self.train_dataset, self.args.train_batch_size, shuffle=True)
-
-    def get_resumed_dataloader(self, dataloader, num_batches):
-        return dataloader.skip_first_batches(num_batches)
-
-    def get_test_dataloader(self, test_dataset):
-        return self._loader(test_dataset, self.args.eval_batch_size)
-
-    def get_eval_dataloader(self, eval_dataset=None):
-        return self.get_test_dataloader(self.eval_dataset if eval_dataset is None else eval_dataset)
+class StokerTrainer(TrainerMixin, transformers.Trainer):
+    pass
 
 
 class Texts(Dataset):

@@ -4,14 +4,21 @@ import sys
 from typing import Any, NamedTuple
 
 
-class ArrowParts(NamedTuple):
-    """Where a map-style dataset's samples lie."""
+class Batches(NamedTuple):
+    """An Arrow table."""
 
+    schema: Any
     batches: list[Any]
     #: The first row of each batch, and the number of rows.
     bounds: Any
-    #: Each sample's row, after `select` or `shuffle`.
-    selection: Any
+
+
+class ArrowParts(NamedTuple):
+    """Where a map-style dataset's samples lie."""
+
+    table: Batches
+    #: After `select` or `shuffle`: each sample's row, in the column "indices".
+    selection: Batches | None
     #: The columns of a sample, and those of them that are formatted as tensors.
     names: list[str]
     tensors: set[str]
@@ -19,7 +26,7 @@ class ArrowParts(NamedTuple):
 
 def arrow_parts(dataset: Any) -> ArrowParts | str:
     """Or why the samples are not simply the rows."""
-    kind, table = dataset._format_type, dataset._data
+    kind = dataset._format_type
     if kind == "custom":
         return "The function given to `set_transform` or `with_transform` is called for each batch."
     if kind not in (None, "torch") or dataset._format_kwargs:
@@ -27,8 +34,12 @@ def arrow_parts(dataset: Any) -> ArrowParts | str:
     stored, chosen = dataset.column_names, dataset._format_columns
     names = stored if chosen is None else [name for name in stored if name in chosen]
     others = [name for name in stored if name not in names] if dataset._output_all_columns else []
-    selection = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
-    return ArrowParts(table._batches, table._offsets, selection, names + others, set(names if kind else ()))
+    selection = None if dataset._indices is None else _batches(dataset._indices)
+    return ArrowParts(_batches(dataset._data), selection, names + others, set(names if kind else ()))
+
+
+def _batches(table: Any) -> Batches:
+    return Batches(table._schema, table._batches, table._offsets)
 
 
 def fingerprint_of(dataset: Any) -> str | None:

@@ -4,7 +4,9 @@ Arrow's own `take` first joins all the batches of a table, and its slices and sc
 rows. Common types are read here. Any other, and any column with nulls, is left to Arrow.
 """
 
-from collections.abc import Iterable, Sequence
+import functools
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +45,6 @@ class _Lists(_Spans):
 
 class _Others:
     def __init__(self, array: Any) -> None:
-        array.validate(full=True)  # Arrow would follow a damaged offset out of its buffer.
         self._array = array
 
     def __getitem__(self, row: int) -> Any:
@@ -51,38 +52,56 @@ class _Others:
 
 
 def cells_of(batch: Any, names: Iterable[str]) -> Cells:
-    return {name: _cells(batch.column(name)) for name in names}
+    """For a batch from a file that may be damaged: Arrow would follow a bad offset out of its buffer."""
+    cells = cells_reader(batch.schema, names)(batch)
+    for name, column in cells.items():
+        batch.column(name).validate(full=isinstance(column, _Others))
+    return cells
 
 
-def _cells(array: Any) -> Any:
-    types, kind = require("pyarrow", "tables").types, array.type
-    if array.null_count or not len(array):
+def cells_reader(schema: Any, names: Iterable[str]) -> Callable[[Any], Cells]:
+    """Opens batches of this schema. A table may have a great many, so its types are looked at only once."""
+    columns = [(name, schema.get_field_index(name), _opener(schema.field(name).type)) for name in names]
+
+    def read(batch: Any) -> Cells:
+        return {
+            name: _Others(array) if (array := batch.column(number)).null_count else open_(array)
+            for name, number, open_ in columns
+        }
+
+    return read
+
+
+def _opener(kind: Any) -> Callable[[Any], Any]:
+    types, name = require("pyarrow", "tables").types, str(kind)
+    offset_code = "q" if name.startswith("large") else "i"
+    if code := "Q" if name == "uint64" else _NUMBERS.get(name):
+        return lambda array: _items(array.buffers()[1], code, array.offset, len(array))
+    if name in ("string", "large_string", "binary", "large_binary"):
+        return functools.partial(_open_bytes, _Strings if name.endswith("string") else _Binaries, offset_code)
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    if is_list and (code := _NUMBERS.get(str(kind.value_type))):
+        return functools.partial(_open_lists, getattr(kind, "list_size", offset_code), code)
+    return _Others
+
+
+def _open_bytes(spans: type[_Spans], offset_code: str, array: Any) -> _Spans:
+    _, offsets, data = array.buffers()
+    return spans(_items(offsets, offset_code, array.offset, len(array) + 1), memoryview(data or b""))
+
+
+def _open_lists(size_or_code: int | str, code: str, array: Any) -> Any:
+    values, buffers, start, count = array.values, array.buffers(), array.offset, len(array) + 1
+    if values.null_count or not size_or_code:
         return _Others(array)
-    if str(kind) in _NUMBERS:
-        return _numbers(array)
-    if str(kind) in ("string", "large_string", "binary", "large_binary"):
-        spans = _Strings if str(kind).endswith("string") else _Binaries
-        return spans(_offsets(array), memoryview(array.buffers()[2] or b""))
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        values = array.values
-        if str(values.type) in _NUMBERS and not values.null_count:
-            return _Lists(_offsets(array), _numbers(values))
-    return _Others(array)
-
-
-def _numbers(array: Any) -> memoryview:
-    return _items(array.buffers()[1], _NUMBERS[str(array.type)], array.offset, len(array))
-
-
-def _offsets(array: Any) -> Any:
-    kind, count = array.type, len(array) + 1
-    if (size := getattr(kind, "list_size", None)) is not None:
-        return range(array.offset * size, (array.offset + count) * size, size) if size else bytes(count)
-    return _items(array.buffers()[1], "q" if str(kind).startswith("large") else "i", array.offset, count)
+    data = _items(buffers[-1], code, values.offset, len(values))
+    if isinstance(size_or_code, int):
+        return _Lists(range(start * size_or_code, (start + count) * size_or_code, size_or_code), data)
+    return _Lists(_items(buffers[1], size_or_code, start, count), data)
 
 
 def _items(buffer: Any, code: Any, start: int, count: int) -> memoryview:
-    width = np.dtype(code).itemsize
+    width = struct.calcsize(code)
     items: memoryview = memoryview(buffer or b"")[start * width : (start + count) * width].cast(code)
     return items
 

@@ -8,14 +8,18 @@ import numpy as np
 import torch
 
 from stoker.base.fusion import Indices
+from stoker.base.recent import Recent
 from stoker.collate.columns import Column, Columns, Ragged
-from stoker.compat.hugging_face import ArrowParts, arrow_parts
-from stoker.fastpaths.arrow import Cells, cells_of, gather_rows
+from stoker.compat.hugging_face import ArrowParts, Batches, arrow_parts
+from stoker.fastpaths.arrow import Cells, cells_reader, gather_rows
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.layouts import Layout, unfused
 from stoker.fastpaths.recognise import Kind, register
 from stoker.fastpaths.records import Records
 
+# Each open record batch takes about a kilobyte for each column.
+_KEPT_OPEN = 16_384
+_ROWS = "indices"
 _AS_STORED = ("Value", "ClassLabel")
 _LISTS = ("List", "LargeList", "Sequence")
 # What the format "torch" makes of Python's and NumPy's numbers.
@@ -24,36 +28,39 @@ _NUMPY_TYPES = {"i": np.int64, "u": np.int64, "f": np.float32}
 
 
 class _Table:
-    def __init__(self, batches: list[Any], bounds: Indices, names: list[str]) -> None:
-        self._batches, self._bounds, self._names = batches, bounds, names
-        self._listed_bounds = bounds.tolist()
-        self._cells: list[Cells | None] = [None] * len(batches)
+    def __init__(self, table: Batches, names: list[str]) -> None:
+        self._batches, self._bounds, self._read = (
+            table.batches,
+            table.bounds,
+            cells_reader(table.schema, names),
+        )
+        self._listed_bounds = table.bounds.data
+        self._opened: Recent[int, Cells] = Recent(_KEPT_OPEN)
 
     def _open(self, number: int) -> Cells:
-        cells = self._cells[number] = cells_of(self._batches[number], self._names)
-        return cells
+        return self._read(self._batches[number])
 
     def take(self, indices: Indices, names: Sequence[str]) -> Columns:
-        numbers, known = self._bounds.searchsorted(indices, "right") - 1, self._cells
-        batches = [known[number] or self._open(number) for number in numbers.tolist()]
+        numbers, get, open_ = self._bounds.searchsorted(indices, "right") - 1, self._opened.get, self._open
+        batches = [get(number, open_) for number in numbers.tolist()]
         return gather_rows(batches, (indices - self._bounds[numbers]).tolist(), names)
 
     def row(self, index: int) -> dict[str, Any]:
         number = bisect.bisect_right(self._listed_bounds, index) - 1
         row = index - self._listed_bounds[number]
-        return {name: cells[row] for name, cells in (self._cells[number] or self._open(number)).items()}
+        return {name: cells[row] for name, cells in self._opened.get(number, self._open).items()}
 
 
 class _Reader:
     def __init__(self, dataset: Any, parts: ArrowParts) -> None:
         self._dataset, self._parts, self._size = dataset, parts, len(dataset)
-        self._table = _Table(parts.batches, parts.bounds, parts.names)
-        self._selection: Any = parts.selection
+        self._table = _Table(parts.table, parts.names)
+        self._selection = parts.selection and _Table(parts.selection, [_ROWS])
 
     def take(self, indices: Indices, names: Sequence[str] | None) -> Columns:
         rows = from_start(indices, self._size)
-        if self._selection is not None:
-            rows = self._selection[rows].astype(np.int64)
+        if self._selection:
+            rows = np.array(self._selection.take(rows, [_ROWS])[_ROWS], np.int64)
         columns = self._table.take(rows, names or self._parts.names)
         for name in self._parts.tensors.intersection(columns):
             column = _as_tensors(columns[name])
@@ -63,7 +70,7 @@ class _Reader:
     def sample(self, index: int) -> Any:
         if not 0 <= index < self._size:
             return self._dataset[index]
-        return self._table.row(int(index if self._selection is None else self._selection[index]))
+        return self._table.row(self._selection.row(index)[_ROWS] if self._selection else index)
 
 
 def _as_tensors(column: Column) -> Column | None:

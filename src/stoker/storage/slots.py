@@ -26,7 +26,7 @@ _WAIT_SECONDS = 5e-4
 @dataclass(slots=True)
 class _Held:
     slot: int
-    written: int
+    block: int
     parsed: Any = None
 
 
@@ -36,9 +36,10 @@ class _Process:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.making: set[int] = set()
-        #: The table's count of changes when `blocks` was read from it.
+        #: The table's count of changes when this process last read it.
         self.changes = 0
         self.blocks: dict[int, _Held] = {}
+        self.slots: dict[int, _Held] = {}
         self.mapped: dict[int, Bytes] = {}
 
 
@@ -86,13 +87,12 @@ class Slots:
         self, process: _Process, wanted: set[int], parse: Callable[[int, Bytes], Any]
     ) -> dict[int, Any]:
         if process.changes != self._changes[0]:
-            process.changes, known = self._changes[0], process.blocks
-            process.blocks = {
-                block - 1: old
-                if (old := known.get(block - 1)) and old.written == written
-                else _Held(slot, written)
-                for slot, (block, _, written) in enumerate(self._table.tolist())
-            }
+            for slot in np.flatnonzero(self._table[:, _WRITTEN] > process.changes).tolist():
+                if (old := process.slots.get(slot)) and process.blocks.get(old.block) is old:
+                    del process.blocks[old.block]
+                new = process.slots[slot] = _Held(slot, int(self._table[slot, _BLOCK]) - 1)
+                process.blocks[new.block] = new
+            process.changes = self._changes[0]
         held, read, now = {}, self._read, time.monotonic_ns()
         for block in wanted:
             if entry := process.blocks.get(block):
@@ -137,11 +137,10 @@ class Slots:
                 slot, done = int(np.argmin(self._read)), 0
                 # The slot is marked empty first, in case this process dies before it is whole.
                 self._changes[0] += 1
-                table[slot, _BLOCK] = 0
+                table[slot, _WRITTEN], table[slot, _BLOCK] = self._changes[0], 0
                 while done < len(data):
                     done += os.pwrite(fd, data[done:], (slot + 1) * _STRIDE + done)
-                table[slot, _SIZE], table[slot, _WRITTEN] = done, self._changes[0]
-                self._read[slot] = time.monotonic_ns()
+                table[slot, _SIZE], self._read[slot] = done, time.monotonic_ns()
                 table[slot, _BLOCK] = block + 1
             finally:
                 fcntl.lockf(fd, fcntl.LOCK_UN, 1)

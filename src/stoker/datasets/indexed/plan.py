@@ -39,7 +39,8 @@ class Planner(NamedTuple):
     def open(self, epoch: int) -> Index:
         identity = self.lengths.identity
         if identity is not None:
-            name = digest("rows", identity.name, self.length, self.too_long, epoch)
+            bounds = self.blocks and self.blocks.bounds
+            name = digest("rows", identity.name, self.length, self.too_long, epoch, bounds)
             identity = Identity(name, identity.stamp)
         return open_index(self.folder, identity, 4, lambda write: self._plan(epoch, write))
 
