@@ -7,7 +7,19 @@ import traceback
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks import arrays, bookkeeping, data, formats, gpu, importing, photos, readers, report, scale
+from benchmarks import (
+    arrays,
+    bookkeeping,
+    data,
+    formats,
+    gpu,
+    importing,
+    overhead,
+    photos,
+    readers,
+    report,
+    scale,
+)
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
 from benchmarks.user_code.timing import USER_CODE
@@ -19,6 +31,7 @@ CORE: dict[str, Benchmark] = {
         *(formats.phone, formats.png, formats.progressive, formats.webp),
         *(photos.shards, arrays.tensors, arrays.rows, arrays.mnist, arrays.cifar, arrays.large, arrays.small),
         *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats),
+        *(overhead.single, overhead.stacked, overhead.packer, overhead.growth),
         *(readers.csv, readers.dicom, importing.imports, gpu.resnet),
     )
 }

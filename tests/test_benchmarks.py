@@ -151,9 +151,9 @@ def test_the_training_loop_of_the_gpu_benchmark_trains(folder, tmp_path):
 
 
 def test_workers_killed_at_random_moments_change_no_batch():
-    kills = soak.survive_kills(15, seed=0)
-    assert kills.landed.total() == 15 and kills.batches > 15 * soak.SPACING
-    assert kills.differing == 0
+    for kills in soak.survive_kills(21).values():
+        assert kills.landed.total() >= 3 and kills.batches > 3 * soak.SPACING
+        assert kills.differing == 0
 
 
 @pytest.mark.parametrize("persistent", [True, False])
