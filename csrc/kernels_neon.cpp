@@ -1,5 +1,5 @@
 // Every aarch64 processor has NEON, so the loops of loops.h are vectorised in the portable set already.
-#include "kernels.h"
+#include "decode_loops.h"
 
 #ifdef __aarch64__
 #include <arm_neon.h>
@@ -130,6 +130,51 @@ void scale_interleaved(const Image& in, const Scaling* scalings, float* out) {
         });
 }
 
+template <int kShift>
+void inverse_dct_pass(int16x8_t (&v)[8], int offset) {
+    constexpr auto& w = loops::Cosines<8>::kWeights;
+    int16x4_t halves[2][8];
+    for (int half = 0; half < 2; ++half)
+        for (int i = 0; i < 4; ++i) {
+            int32x4_t sums[2] = {vdupq_n_s32((2 * offset + 1) << (kShift - 1)), vdupq_n_s32(0)};
+            for (int f = 0; f < 8; ++f)
+                sums[f % 2] = vmlal_n_s16(sums[f % 2], half ? vget_high_s16(v[f]) : vget_low_s16(v[f]),
+                                          int16_t(w[i][f]));
+            halves[half][i] = vqmovn_s32(vshrq_n_s32(vaddq_s32(sums[0], sums[1]), kShift));
+            halves[half][7 - i] = vqmovn_s32(vshrq_n_s32(vsubq_s32(sums[0], sums[1]), kShift));
+        }
+    for (int i = 0; i < 8; ++i) v[i] = vcombine_s16(halves[0][i], halves[1][i]);
+}
+
+// Three rounds of interleaving transpose eight rows of eight.
+void transpose(int16x8_t (&v)[8]) {
+    for (int round = 0; round < 3; ++round) {
+        int16x8_t mixed[8];
+        for (int i = 0; i < 4; ++i)
+            mixed[2 * i] = vzip1q_s16(v[i], v[i + 4]), mixed[2 * i + 1] = vzip2q_s16(v[i], v[i + 4]);
+        std::copy_n(mixed, 8, v);
+    }
+}
+
+STOKER_FLATTEN bool inverse_dct(Block* blocks, size_t count, const uint16_t* steps, uint8_t* out,
+                                ptrdiff_t stride) {
+    int16x8_t largest = vdupq_n_s16(0);
+    for (size_t b = 0; b < count; ++b, out += 8) {
+        int16x8_t v[8];
+        for (int i = 0; i < 8; ++i)
+            v[i] = vreinterpretq_s16_u16(vmulq_u16(vreinterpretq_u16_s16(vld1q_s16(blocks[b].values + 8 * i)),
+                                                   vld1q_u16(steps + 8 * i)));
+        blocks[b] = {};
+        inverse_dct_pass<loops::kFirstShift<8>>(v, 0);
+        for (const int16x8_t row : v) largest = vmaxq_s16(largest, vqabsq_s16(row));
+        transpose(v);
+        inverse_dct_pass<loops::kSecondShift<8>>(v, 128);
+        transpose(v);
+        for (int y = 0; y < 8; ++y) vst1_u8(out + y * stride, vqmovun_s16(v[y]));
+    }
+    return vmaxvq_s16(largest) < loops::kMaxBetweenPasses;
+}
+
 }  // namespace
 
 const Kernels* neon_kernels() {
@@ -141,6 +186,7 @@ const Kernels* neon_kernels() {
         set.mirror = mirror;
         set.scale_to_planes = scale_to_planes;
         set.scale_interleaved = scale_interleaved;
+        set.inverse_dct[0] = inverse_dct;
         return set;
     }();
     return &set;

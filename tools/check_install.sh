@@ -13,7 +13,6 @@ pip install --quiet build auditwheel patchelf
 git clone --quiet "$checkout" source
 python -m build --outdir dist source
 auditwheel repair --wheel-dir repaired dist/*.whl
-python -m zipfile --list repaired/*.whl | grep stoker.libs/libjpeg
 
 for origin in repaired/*.whl dist/*.whl dist/*.tar.gz "git+file://$checkout"; do
     echo "== $origin"

@@ -8,6 +8,6 @@ build=${BUILD:-build/$other}
 
 mkdir -p "$build"
 "$other-linux-gnu-g++" -std=c++20 -O3 -Wall -Wextra -ffp-contract=off -fno-trapping-math -static -Icsrc \
-    tools/compare_kernels.cpp csrc/kernels*.cpp csrc/colour.cpp csrc/geometry.cpp csrc/output.cpp \
-    csrc/program.cpp csrc/resample.cpp -o "$build/compare_kernels"
+    tools/compare_kernels.cpp csrc/kernels*.cpp csrc/decode_avx2.cpp csrc/blur.cpp csrc/colour.cpp \
+    csrc/geometry.cpp csrc/output.cpp csrc/program.cpp csrc/resample.cpp -o "$build/compare_kernels"
 "qemu-$other" -cpu max "$build/compare_kernels"

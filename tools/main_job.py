@@ -13,8 +13,9 @@ steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor(), T.Nor
 with tempfile.TemporaryDirectory() as root:
     for number in range(8):
         Path(root, str(number)).mkdir()
-        Image.effect_noise((400, 300), 40).convert("RGB").save(Path(root, str(number), "photo.jpg"))
+        name = "photo." + ("jpg", "png", "webp")[number % 3]
+        Image.effect_noise((400, 300), 40).convert("RGB").save(Path(root, str(number), name))
     loader = DataLoader(datasets.ImageFolder(root, T.Compose(steps)), 4, shuffle=True, num_workers=2)
     assert [images.shape for images, _ in loader] == [(4, 3, 224, 224)] * 2
     print(stoker.__file__, loader.explain(), sep="\n")
-    assert loader.explain().fused and loader.explain().native_jpeg
+    assert loader.explain().fused and loader.explain().usage.native_images == 8

@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install -y libjpeg-dev qemu-user g++-aarch64-linux-gnu
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user g++-aarch64-linux-gnu
       - run: .ci/run
       - run: tools/check_other_architecture.sh
 

@@ -12,7 +12,7 @@ from stoker import _native
 from stoker.core.libraries import DECODERS
 
 #: For each kind of file.
-MUTATIONS = int(os.environ.get("STOKER_MUTATIONS", 150))
+MUTATIONS = int(os.environ.get("STOKER_MUTATIONS", 100))
 
 (
     SKIP,

@@ -3,7 +3,7 @@ import pytest
 from native import core
 from PIL import Image
 
-pytestmark = pytest.mark.usefixtures("each_kernel_set")
+pytestmark = pytest.mark.usefixtures("each_decoding_set")
 
 KINDS = [
     {"subsampling": 0, "quality": 100},

@@ -6,7 +6,7 @@ import pytest
 from native import core
 from PIL import PngImagePlugin
 
-pytestmark = [core.needs("PNG"), pytest.mark.usefixtures("each_kernel_set")]
+pytestmark = [core.needs("PNG"), pytest.mark.usefixtures("each_decoding_set")]
 
 #: Colour type, samples a pixel and bits a sample.
 LAYOUTS = [(2, 3, 8), (6, 4, 8), (4, 2, 8), *((kind, 1, bits) for kind in (0, 3) for bits in (1, 2, 4, 8))]

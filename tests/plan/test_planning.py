@@ -14,7 +14,7 @@ from stoker import tv_tensors
 from stoker.base.context import TaskContext, current
 from stoker.base.fusion import Unscaled
 from stoker.io.images import Decoded, Encoded, Rows
-from stoker.transforms.plan import native_jpeg, plan_for
+from stoker.transforms.plan import plan_for
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 
@@ -163,5 +163,5 @@ def test_a_batch_lies_in_the_workspaces_memory_and_is_metered(context, photo):
     memory = torch.empty(2, 3, 20, 30)
     context.allocate = lambda shape, dtype: memory
     assert plan_for(T.ToTensor()).fill([Encoded(str(photo))] * 2) is memory
-    assert set(context.timer.seconds) == {"decode", "transform", *["read"] * native_jpeg()}
+    assert set(context.timer.seconds) == {"decode", "transform", "read"}
     assert sorted(place for _, place in context.timer.slowest) == [0, 1]
