@@ -13,6 +13,7 @@ from record_helpers import assert_same, make_rows, write_arrow, write_parquet
 from stoker import ConcatDataset, DataLoader, Subset, TensorDataset, collate, transforms
 from stoker.datasets import ImageFolder, MixedDataset, PackedDataset, RecordDataset, TokenDataset
 from stoker.datasets.indexed.shares import Shares
+from stoker.fastpaths import path_of
 
 
 def sources_of(*sizes):
@@ -142,6 +143,7 @@ def test_an_error_names_the_file_behind_the_mixture(tmp_path):
     for _ in range(3):
         assert sorted(next(iter(loader))["id"].tolist()) == [0, 1]
         assert [error.file for error in loader.errors] == [f"{tmp_path}/a.jsonl, line 3"]
+    assert path_of(loader.dataset, 0) is None  # Outside a task, it would be the file of another epoch.
 
 
 @pytest.mark.parametrize(

@@ -95,4 +95,10 @@ class IndexedDataset(Dataset[Any], ABC):
         """Where a sample comes from, for messages."""
 
 
-register(f"{__name__}.IndexedDataset", Kind(lambda d: d._layout(), lambda d, index: d._path(index % d._size)))
+def _path(dataset: IndexedDataset, index: int) -> str | None:
+    if dataset._varies and _turn.get() is None and current.context.epoch is None:
+        return None  # The trainer asks, of a slow sample or a dead worker's, and does not say the epoch.
+    return dataset._path(index % dataset._size)
+
+
+register(f"{__name__}.IndexedDataset", Kind(lambda dataset: dataset._layout(), _path))
