@@ -119,10 +119,12 @@ def fused_sources(kind, folder):
     write_parquet(folder / "a.parquet", make_rows(60))
     write_arrow(folder / "b.arrow", make_rows(25, 60))
     records = [RecordDataset(folder / name) for name in ("a.parquet", "b.arrow")]
+    if kind == "tokens and packed":
+        return [PackedDataset(records[0], 8), fused_sources("tokens", folder)[0]]
     return records if kind == "records" else [PackedDataset(source, 16) for source in records]
 
 
-@pytest.mark.parametrize("kind", ["tensors", "tokens", "images", "records", "packed"])
+@pytest.mark.parametrize("kind", ["tensors", "tokens", "images", "records", "packed", "tokens and packed"])
 def test_nested_mixtures_are_read_in_whole_batches(tmp_path, kind):
     first, second = fused_sources(kind, tmp_path)
     mixed = MixedDataset(

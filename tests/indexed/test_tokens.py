@@ -39,6 +39,7 @@ def test_windows_and_positions_follow_the_files(tmp_path_factory, sizes, length,
     (batch,) = loader
     assert batch["input_ids"].tolist() == windows[::-1]
     assert batch["position_ids"].tolist() == [positions_in(window, 0) for window in windows[::-1]]
+    assert torch.equal(batch["labels"], batch["input_ids"].where(batch["position_ids"] > 0, -100))
     assert loader.dataset[1]["position_ids"].tolist() == positions_in(windows[1], 0)
     assert {plain[0].dtype, batch["input_ids"].dtype, batch["position_ids"].dtype} == {torch.int64}
     assert loader.explain().fused

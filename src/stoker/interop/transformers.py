@@ -15,6 +15,7 @@ from stoker.collate.default import default_collate
 from stoker.datasets.indexed.mixed import MixedDataset
 from stoker.datasets.indexed.nesting import leaves_of
 from stoker.datasets.indexed.packed import PackedDataset
+from stoker.datasets.indexed.tokens import TokenDataset
 from stoker.engine import State
 from stoker.interop.accelerate import PreparedLoader, adapt
 from stoker.loader import DataLoader
@@ -194,12 +195,13 @@ def _name_of(function: Any) -> str:
 
 
 def _is_packed(dataset: Any) -> bool:
-    return all(
-        all(map(_is_packed, leaf.datasets))
-        if isinstance(leaf, MixedDataset)
-        else isinstance(leaf, PackedDataset)
-        for leaf in leaves_of(dataset)
-    )
+    if isinstance(dataset, MixedDataset):
+        return all(map(_is_packed, dataset.datasets))
+    if isinstance(dataset, TokenDataset):
+        return dataset.eos_token_id is not None
+    if isinstance(dataset, PackedDataset):
+        return True
+    return all(leaf is not dataset and _is_packed(leaf) for leaf in leaves_of(dataset))
 
 
 def _collator_of(loader: Any) -> Any:

@@ -15,6 +15,7 @@ from stoker.base.recent import Recent
 from stoker.datasets.indexed.base import IndexedDataset
 from stoker.datasets.indexed.files import File, Location, find_files
 from stoker.datasets.indexed.identity import Identity, digest
+from stoker.datasets.indexed.layout import IGNORED
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.layouts import Columns, Layout
 from stoker.fastpaths.nesting import Joining
@@ -59,7 +60,10 @@ class _Stack:
         starts = np.union1d(after_ends, np.arange(0, len(flat), self.length))
         firsts = starts.repeat(np.diff(starts, append=len(flat)))
         np.subtract(np.arange(len(flat)), firsts, out=positions.numpy().reshape(-1))
-        return {"input_ids": tokens, "position_ids": positions}
+        labels = allocate(shape, torch.int64)
+        labels.numpy()[...] = tokens.numpy()
+        labels.numpy().reshape(-1)[starts] = IGNORED
+        return {"input_ids": tokens, "labels": labels, "position_ids": positions}
 
 
 class TokenDataset(IndexedDataset):
@@ -72,8 +76,8 @@ class TokenDataset(IndexedDataset):
         length: The tokens in a window.
         dtype: The type of the tokens in a file that has no header, such as "uint16".
         overlap: How many tokens a window shares with the next. With 1, every token is a target once.
-        eos_token_id: The token that ends a document. A sample is then a dict of `input_ids` and
-            `position_ids`, which start from 0 in each window and after each such token.
+        eos_token_id: The token that ends a document. A sample is then a dict like a `PackedDataset`'s,
+            in which a document starts with each window and after each such token.
     """
 
     def __init__(
