@@ -22,6 +22,7 @@ from benchmarks import (
 )
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
+from benchmarks.text import TEXT
 from benchmarks.user_code.timing import USER_CODE
 
 CORE: dict[str, Benchmark] = {
@@ -35,8 +36,8 @@ CORE: dict[str, Benchmark] = {
         *(readers.csv, readers.dicom, importing.imports, gpu.resnet),
     )
 }
-BENCHMARKS = CORE | USER_CODE | PEERS
-GROUPS = {"core": list(CORE), "user_code": list(USER_CODE), "peers": list(PEERS)}
+BENCHMARKS = CORE | USER_CODE | TEXT | PEERS
+GROUPS = {"core": list(CORE), "user_code": list(USER_CODE), "text": list(TEXT), "peers": list(PEERS)}
 
 
 def parse_arguments() -> argparse.Namespace:
