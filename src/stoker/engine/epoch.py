@@ -43,9 +43,8 @@ class Epoch:
             self._balancer = StreamBalancer(job, Ranks.of(options.process_group), cursor)
         base_seed = self._base_seed()
         cursor.worker_seed = cursor.worker_seed or base_seed
-        self._scheduler = Scheduler(
-            config, cursor, self._pool.acquire(config, cursor.worker_seed), self._stats
-        )
+        executor = self._pool.acquire(config, cursor.worker_seed)
+        self._scheduler = Scheduler(config, cursor, executor, self._stats)
         cursor.has_more = self._has_more
         try:
             self._scheduler.fill(config.window)
@@ -60,9 +59,8 @@ class Epoch:
         if order:
             order.iterate_as_torch()
         if cursor.seed is not None:
-            return derive_seed(
-                cursor.seed, cursor.epoch, "workers", order.batching.seed_rank if order else job.rank
-            )
+            rank = order.batching.seed_rank if order else job.rank
+            return derive_seed(cursor.seed, cursor.epoch, "workers", rank)
         if self._pool.base_seed is not None:
             return self._pool.base_seed
         drawn = draw_seed(self._config.generator)

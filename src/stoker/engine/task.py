@@ -59,6 +59,9 @@ class Task(NamedTuple):
     def listed(self) -> Any:
         return self.indices.tolist() if type(self.indices) is np.ndarray else self.indices
 
+    def failed(self, error: BaseException) -> "Result":
+        return Result(self.run, self.number, StageTimer(), error=error)
+
 
 class SampleError(NamedTuple):
     """A sample that was skipped or replaced. A stream's samples have no index."""

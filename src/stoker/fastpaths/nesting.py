@@ -27,6 +27,7 @@ from stoker.transforms.plan import Plan, plan_for
 
 #: Every part is looked at for every batch, which costs more than it gains beyond this many.
 MAX_PARTS = 256
+_ROWS_WORTH_A_GATHER = 4
 
 #: Pickled pipelines, to compare them by. One that is changed gets a new plan.
 _settings: WeakKeyDictionary[Plan, bytes | None] = WeakKeyDictionary()
@@ -104,6 +105,10 @@ class Parts(ABC):
                 items[place] = item
         return items
 
+    def is_scattered(self, indices: Indices) -> bool:
+        """Whether a batch has so few rows from each part that gathering them costs more than it saves."""
+        return False
+
     def collated(
         self, readers: Sequence[Callable[[Indices], Any]], sample: Callable[[int], Any]
     ) -> Callable[[Indices], Any]:
@@ -153,7 +158,13 @@ class _Joined(Parts):
     """Datasets that lie one after another."""
 
     def __init__(self, ends: list[int]) -> None:
-        self.ends = ends
+        self.ends, self._end_array = ends, np.array(ends)
+
+    def is_scattered(self, indices: Indices) -> bool:
+        if _ROWS_WORTH_A_GATHER * len(self.ends) <= len(indices):
+            return False
+        parts = self._end_array.searchsorted(indices, side="right")
+        return _ROWS_WORTH_A_GATHER * len(set(parts.tolist())) > len(indices)
 
     def one(self, readers: Sequence[Callable[[int], Any]]) -> Callable[[int], Any]:
         def read(index: int) -> Any:
@@ -168,7 +179,7 @@ class _Joined(Parts):
         if (lowest := int(indices.min())) < 0:
             locate(self.ends, lowest)  # Too low an index has an error type of its own.
         indices = from_start(indices, self.ends[-1])
-        parts, pieces = np.array(self.ends).searchsorted(indices, side="right"), []
+        parts, pieces = self._end_array.searchsorted(indices, side="right"), []
         for part in np.bincount(parts).nonzero()[0].tolist():
             (places,) = (parts == part).nonzero()
             pieces.append((places, readers[part](indices[places] - (self.ends[part - 1] if part else 0))))
@@ -229,7 +240,14 @@ def joined_layout(whole: Any, joined: Parts, datasets: Sequence[Any] | None = No
 
     columns = [layout for layout in layouts if isinstance(layout, Columns)]
     if len(columns) == len(layouts):
-        take = joined.collated([part.take for part in columns], whole.__getitem__)
+        row = joined.one([dataset.__getitem__ for dataset in datasets])
+        gathered = joined.collated([part.take for part in columns], row)
+
+        def take(indices: Indices) -> Any:
+            if joined.is_scattered(indices):
+                return default_collate(tuple([row(index) for index in indices.tolist()]))
+            return gathered(indices)
+
         return Columns(take, all(part.starts_with_image for part in columns))
 
     pictures = [layout for layout in layouts if isinstance(layout, Pictures)]

@@ -26,10 +26,8 @@ _PASSING = {"epoch", "rank"}
 Readers = dict[tuple[int, int], StreamPosition]
 
 
-def save(
-    config: Config, seed: int | None, epoch: int, sampler: State | None, progress: State | None
-) -> State:
-    return dict(zip(_KEYS, (VERSION, _layout(config), seed, epoch, sampler, progress), strict=True))
+def save(config: Config, **fields: Any) -> State:
+    return {"version": VERSION, "layout": _layout(config), **fields}
 
 
 def _layout(config: Config) -> State:
@@ -138,7 +136,6 @@ def load_readers(progress: State) -> tuple[Readers, dict[int, int | None]]:
             own = (stream["step"] if stream["state"] else 0, stream["state"], None)
             step, state, generators = stream.get("snapshot", own)
             snapshot = Snapshot(step, state and pickle.dumps(state), generators)
-            positions[int(rank), worker] = StreamPosition(
-                stream["step"], stream["ended"], snapshot, stream.get("digest"), stream.get("raised", 0)
-            )
+            checks = stream.get("digest"), stream.get("raised", 0)
+            positions[int(rank), worker] = StreamPosition(stream["step"], stream["ended"], snapshot, *checks)
     return positions, {int(rank): saved["worker seed"] for rank, saved in ranks.items()}

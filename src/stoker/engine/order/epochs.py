@@ -145,7 +145,7 @@ class EpochState:
             warnings.warn(_DROPPED.format(cause="A look at one batch", epoch=last.epoch), stacklevel=5)
         if start.progress.get("listener epoch") is not None:
             self._listener.tell(start.progress["listener epoch"])
-        elif self._tells_epoch(config):
+        elif self.counts_epochs(config) or start.is_set:  # Otherwise that is left to the user, as in torch.
             self._listener.tell(start.epoch)
         self.reads_ahead &= self._announced is not None  # Or else the iterator is not the framework's.
         cursor: Cursor[Any]
@@ -157,10 +157,6 @@ class EpochState:
             cursor = IndexCursor(start.epoch, self.seed, job, self._order(config), start.progress)
         self.newest, self._newest_start, self._listener_epoch = cursor, start, self._listener.epoch
         return cursor
-
-    def _tells_epoch(self, config: Config) -> bool:
-        """Otherwise that is left to the user, as in torch."""
-        return self.counts_epochs(config) or self.next.is_set
 
     def _order(self, config: Config) -> Order:
         batching, saved = Batching.of(config), self.next.progress
@@ -187,8 +183,9 @@ class EpochState:
         sampler = self._listener.target
         if isinstance(sampler, torch.utils.data.DistributedSampler) and getattr(sampler, "shuffle", False):
             last, self._used_sampler_epoch = self._used_sampler_epoch, sampler.epoch
-            if last == sampler.epoch and not self._tells_epoch(config):
+            if last == sampler.epoch and not (self.counts_epochs(config) or self.next.is_set):
                 warnings.warn(_REPEATED, stacklevel=5)
+        self.newest, self._newest_start = cursor, self.next
         cursor.epoch, self.next = self.next.epoch, Start(self.next.epoch + 1)
         self._newest_was_announced, self._announced = self._announced is not None, None
 
@@ -204,4 +201,4 @@ class EpochState:
         if cursor and is_current and (rest := cursor.state()) is not None:
             epoch, progress = cursor.epoch, {"listener epoch": self._listener_epoch, **rest}
         sampler = None if progress or config.job.is_stream else sampler_state(Batching.of(config).source)
-        return checkpoint.save(config, self.seed, epoch, sampler, progress)
+        return checkpoint.save(config, seed=self.seed, epoch=epoch, sampler=sampler, progress=progress)

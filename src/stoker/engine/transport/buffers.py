@@ -14,12 +14,11 @@ import numpy.typing as npt
 import torch
 
 from stoker.base.context import allocate_plainly
+from stoker.collate.default import SMALL_BATCH_BYTES
 from stoker.storage.shared import SharedMemory
 
 Bytes = npt.NDArray[np.uint8]
 
-#: Anything smaller is cheaper to copy than to share, and keeping it must not keep a large buffer alive.
-SMALLEST_SHARED = 1 << 16
 _SMALLEST_PRIVATE = 1 << 20
 # Bounds the descriptors that travel with one batch.
 _MOST_BUFFERS_A_TASK = 16
@@ -81,7 +80,7 @@ class BufferPool:
         self._shared = shared
         self._idle_tasks, self._most_lent = _IDLE_TASKS * workers, _MOST_BUFFERS_A_TASK * workers
         self._lock = threading.Lock()
-        self._smallest = SMALLEST_SHARED if shared else _SMALLEST_PRIVATE
+        self._smallest = SMALL_BATCH_BYTES if shared else _SMALLEST_PRIVATE
         self._buffers: dict[int, Buffer] = {}
         #: Those that nobody holds. A user may keep thousands, which no search should pass over.
         self._free: dict[int, Buffer] = {}

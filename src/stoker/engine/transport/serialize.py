@@ -9,16 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stoker.engine.transport.buffers import (
-    SMALLEST_SHARED,
-    Buffer,
-    BufferPool,
-    Bytes,
-    Lease,
-    Returned,
-    address,
-    aligned,
-)
+from stoker.collate.default import SMALL_BATCH_BYTES
+from stoker.engine.transport.buffers import Buffer, BufferPool, Bytes, Lease, Returned, address, aligned
 from stoker.storage.pickling import TensorPickler
 from stoker.storage.shared import map_file
 
@@ -45,9 +37,9 @@ def split(value: Any, pickler: type[pickle.Pickler]) -> tuple[bytes, list[Bytes]
 
     def stays_in_the_pickle(buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
-        if raw.nbytes >= SMALLEST_SHARED:
+        if raw.nbytes >= SMALL_BATCH_BYTES:
             large.append(np.frombuffer(raw, np.uint8))
-        return raw.nbytes < SMALLEST_SHARED
+        return raw.nbytes < SMALL_BATCH_BYTES
 
     file = io.BytesIO()
     pickler(file, protocol=5, buffer_callback=stays_in_the_pickle).dump(value)
@@ -58,7 +50,7 @@ def pack(value: Any, pool: BufferPool) -> tuple[Message, list[Buffer]]:
     """The worker's side. Also gives the fresh buffers, whose descriptors must be sent."""
     pickled: bytes | None
     pickled, large = split(value, TensorPickler)
-    if len(pickled) >= SMALLEST_SHARED:
+    if len(pickled) >= SMALL_BATCH_BYTES:
         large.append(np.frombuffer(pickled, np.uint8))
         pickled = None
     if not large:

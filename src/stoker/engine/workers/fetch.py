@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import operator
 import random
 from collections.abc import Callable
@@ -27,6 +28,8 @@ _FALLBACKS_TRIED = 32
 _BATCH_ATTEMPTS = 4
 # Ranking a batch's samples by time would be a large part of a batch quicker than this.
 _RANKED_ABOVE_SECONDS = 5e-4
+# Then one batch is watched, to tell whether a cache would be safe to advise. That takes milliseconds.
+_WATCHED_AFTER_SECONDS = 0.2
 _PASSING = "__getitems__ raised {name}, but no sample fails by itself, so the batch was read again."
 
 
@@ -47,15 +50,15 @@ class Fetcher:
         self._job, self._status, self._seed = job, status, generators.seed
         self._read_fused = fusion.sample
         self._reads_batches = fusion.sample is None and _has_batch_reader(job)
-        self._slow_batches = 0
+        self._seconds = 0.0
 
     def read(self, task: Task, result: Result) -> tuple[Any, Any]:
         """The samples, and the index of each."""
         if self._reads_batches:
             return self._read_batch(self._job.dataset.__getitems__, task, result)
         self._seed(task.seed)
-        if self._slow_batches == 1:  # One batch is watched, to tell whether a cache would be safe to advise.
-            self._slow_batches += 1
+        if self._seconds > _WATCHED_AFTER_SECONDS:
+            self._seconds = -math.inf
             loaded, drawn = watch_draws(lambda: self.read(task, result))
             result.draws = bool(drawn)
             return loaded
@@ -98,7 +101,7 @@ class Fetcher:
                 samples.append(None)
             times.append(perf_counter())
         if times[-1] - times[0] > _RANKED_ABOVE_SECONDS:
-            self._slow_batches += 1
+            self._seconds += times[-1] - times[0]
             durations = map(operator.sub, times[1:], times)
             result.timer.slowest = heapq.nlargest(SLOWEST_KEPT, zip(durations, itertools.count()))
         if not failed:

@@ -14,7 +14,6 @@ from typing import Any, cast
 import torch
 
 from stoker.base.context import TaskContext, WorkerInfo, current
-from stoker.base.timer import StageTimer
 from stoker.collate.default import stack_tensors
 from stoker.compat.torch_data import become_worker
 from stoker.engine.config import Job
@@ -70,7 +69,7 @@ def _answer(task: Task, worker: Worker, job: Job, pool: BufferPool, channel: Cha
     try:
         result = worker.run(task)
     except BaseException as error:
-        result = Result(task.run, task.number, StageTimer(), error=unexpected_exit(error, task.worker))
+        result = task.failed(unexpected_exit(error, task.worker))
     status[PLACE] = HANDING_OVER
     started = time.perf_counter()
     try:

@@ -150,9 +150,8 @@ class ProcessExecutor(Executor):
                 gone = worker.process.sentinel in ready or (not ready and not worker.process.is_alive())
             if gone:
                 self._dead[number] = self.status(number)
-                events.append(
-                    WorkerExit(number, self._workers.pop(number).reap(time.monotonic() + _JOIN_SECONDS))
-                )
+                code = self._workers.pop(number).reap(time.monotonic() + _JOIN_SECONDS)
+                events.append(WorkerExit(number, code))
         return events
 
     def status(self, worker: int) -> WorkerStatus:

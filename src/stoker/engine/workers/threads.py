@@ -3,19 +3,18 @@
 import ctypes
 import dataclasses
 import sys
-import threading
 import time
 import traceback
 import weakref
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
+from threading import Thread, current_thread
 
 import torch
 
-from stoker.base.context import Allocate, WorkerInfo, current
+from stoker.base.context import WorkerInfo, current
 from stoker.base.copies import copy_setup
 from stoker.base.streams import copy_stream
-from stoker.base.timer import StageTimer
 from stoker.engine.config import Config, Job
 from stoker.engine.errors import located, unexpected_exit
 from stoker.engine.task import Result, Task
@@ -29,16 +28,15 @@ _JOIN_SECONDS = 0.5
 # The interpreter must not exit under a thread that is in native code, which nearly always returns.
 _JOIN_NATIVE_SECONDS = 5.0
 
-_running: "weakref.WeakKeyDictionary[threading.Thread, list[int]]" = weakref.WeakKeyDictionary()
+_running: "weakref.WeakKeyDictionary[Thread, list[int]]" = weakref.WeakKeyDictionary()
 
 
 def stop_threads() -> None:
     """At exit: end the workers that were left behind. One that came back from torch later would abort it."""
     left = [thread for thread, status in list(_running.items()) if status[PLACE] not in (STARTING, IDLE)]
     for thread in left:
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-        )
+        ident = ctypes.c_ulong(thread.ident or 0)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(SystemExit))
     deadline = time.monotonic() + _JOIN_NATIVE_SECONDS
     for thread in left:
         thread.join(max(deadline - time.monotonic(), 0))
@@ -62,28 +60,21 @@ class ThreadExecutor(Executor):
         self._queues: list[SimpleQueue[Task | None]] = [SimpleQueue() for _ in workers]
         self._statuses = [list(WorkerStatus()) for _ in workers]
         self._pool = BufferPool(shared=False, workers=len(workers))  # A pool each would hold more spares.
-        pins = config.pin_memory or config.feeds_gpu
-        shared = (
-            local_allocator(self._pool, config),
-            torch.accelerator.current_device_index() if pins else None,
-        )
+        self._allocate = local_allocator(self._pool, config)
+        device = torch.accelerator.current_device_index() if config.pin_memory or config.feeds_gpu else None
         self._threads = [
-            threading.Thread(
-                None, self._serve, f"stoker-{n}", (_own(job), n, base_seed + n, *shared), daemon=True
-            )
+            Thread(None, self._serve, f"stoker-{n}", (_own(job), n, base_seed + n, device), daemon=True)
             for n in workers
         ]
         _running.update(zip(self._threads, self._statuses, strict=True))
         for thread in self._threads:
             thread.start()
 
-    def _serve(self, job: Job, number: int, seed: int, allocate: Allocate, device: int | None) -> None:
+    def _serve(self, job: Job, number: int, seed: int, device: int | None) -> None:
         if device is not None:
             torch.accelerator.set_device_index(device)  # Or pinning would open a context on device 0.
-        current.context.worker = WorkerInfo(
-            number, job.num_workers, seed, job.dataset, worker_method="thread"
-        )
-        worker, started = Worker(job, "threads", allocate, self._statuses[number]), False
+        current.context.worker = WorkerInfo(number, job.num_workers, seed, job.dataset, None, "thread")
+        worker, started = Worker(job, "threads", self._allocate, self._statuses[number]), False
         while (task := self._queues[number].get()) is not None and not self.closed:
             self._pool.next_task()
             try:
@@ -92,9 +83,7 @@ class ThreadExecutor(Executor):
                     started = True
                 self._results.put(worker.run(task))
             except BaseException as error:
-                self._results.put(
-                    Result(task.run, task.number, StageTimer(), error=unexpected_exit(error, number))
-                )
+                self._results.put(task.failed(unexpected_exit(error, number)))
         worker.close()
 
     def submit(self, task: Task) -> None:
@@ -120,5 +109,5 @@ class ThreadExecutor(Executor):
         started = time.monotonic()
         for number, thread in enumerate(self._threads):
             patience = _JOIN_NATIVE_SECONDS if self.status(number).place == WHOLE_BATCH else _JOIN_SECONDS
-            if thread is not threading.current_thread():  # Garbage collection may close us from a worker.
+            if thread is not current_thread():  # Garbage collection may close us from a worker.
                 thread.join(max(started + patience - time.monotonic(), 0))
