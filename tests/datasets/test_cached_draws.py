@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import uuid
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -134,7 +135,8 @@ def test_watching_changes_no_draw_and_leaves_a_profiler_in_place():
 
 def advice(dataset, **options):
     loader = DataLoader(dataset, 4, **options)
-    list(loader)
+    with mock.patch("stoker.engine.workers.fetch._WATCHED_AFTER_SECONDS", 0):
+        list(loader)
     # The figures of a loop that waits for the dataset's code, whatever this machine's clock gave.
     waiting = {"seconds": 9.0, "waiting_seconds": 9.0, "startup_seconds": 0.0, "stages": {"fetch": 9.0}}
     return dataclasses.replace(loader.stats(), cpus=1, **waiting).advice
