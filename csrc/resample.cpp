@@ -117,7 +117,9 @@ Taps reversed(Taps taps, int inputs) {
     std::ranges::reverse(taps.first);
     for (int& first : taps.first) first = inputs - first - taps.span;
     std::ranges::reverse(taps.weights);
-    if (taps.span % 2) std::ranges::rotate(taps.weights, taps.weights.begin() + 1);  // The padding goes last.
+    if (taps.span % 2)
+        std::rotate(taps.weights.begin(), taps.weights.begin() + 1,
+                    taps.weights.end());  // The padding goes last.
     return taps;
 }
 

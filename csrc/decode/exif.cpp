@@ -51,7 +51,8 @@ std::optional<Turn> turn_of(Bytes exif, Bytes xmp) {
     while (as_text(exif).starts_with("Exif\0\0"sv)) exif = exif.subspan(6);
     std::optional<uint32_t> orientation;
     if (!exif.empty() && !find_orientation(exif, orientation)) return {};
-    return Turn::of_orientation(orientation ? *orientation : orientation_in_xmp(as_text(xmp)));
+    if (!orientation && Turn::of_orientation(orientation_in_xmp(as_text(xmp)))) return {};
+    return Turn::of_orientation(orientation.value_or(1));
 }
 
 }  // namespace stoker

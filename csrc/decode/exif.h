@@ -4,8 +4,8 @@
 
 namespace stoker {
 
-// The turn that Pillow's `exif_transpose` finds in a file's EXIF or, failing that, its XMP. Either may be
-// empty. Nothing if the EXIF is malformed.
+// The turn that Pillow's `exif_transpose` finds in a file's EXIF. Nothing if the EXIF is malformed, or if
+// only the XMP asks for a turn, on which versions of Pillow differ. Either may be empty.
 std::optional<Turn> turn_of(Bytes exif, Bytes xmp);
 
 }  // namespace stoker

@@ -65,11 +65,9 @@ def test_turns_in_a_program_add_up_with_the_files(rng):
 
 @pytest.mark.parametrize("format", ["JPEG", pytest.param("WEBP", marks=core.needs("WebP"))])
 @pytest.mark.parametrize("xmp", [b'<a tiff:Orientation="6"/>', b"<tiff:Orientation>8</tiff:Orientation>"])
-def test_xmp_counts_where_exif_is_silent(rng, format, xmp):
-    for options, shape in [({}, (50, 35, 3)), ({"exif": exif(1)}, (35, 50, 3))]:
-        content = core.make_file(rng, format, 35, 50, xmp=xmp, **options)
-        assert core.open_file(content, upright=True).shape == shape
-        core.assert_crops_are_exact(rng, content, 2, upright=True)
+def test_a_turn_that_only_xmp_asks_for_is_left_to_pillow(rng, format, xmp):
+    assert core.open_file(core.make_file(rng, format, xmp=xmp), upright=True) is None
+    core.assert_crops_are_exact(rng, core.make_file(rng, format, xmp=xmp, exif=exif(3)), 2, upright=True)
 
 
 @pytest.mark.parametrize("endian", "<>")

@@ -16,6 +16,7 @@ import stoker
 from stoker import datasets
 from stoker import transforms as T
 from stoker.core.marks import MARKS
+from stoker.core.sources import memory_of
 
 TURNED = Image.Exif()
 TURNED[0x0112] = 6
@@ -205,6 +206,15 @@ def test_a_datasets_draft_is_pillows(root, draft, options):
 def test_a_draft_that_is_no_size_is_refused(root, draft):
     with pytest.raises(ValueError, match="draft= takes"):
         datasets.ImageFolder(root, draft=draft)
+
+
+def test_pillows_memory_is_freed_after_the_core_has_read_it():
+    """Pillow 11.2 never frees what it lends."""
+    before = Image.core.get_stats()
+    for _ in range(20):
+        memory_of(Image.new("RGB", (64, 64)))
+    change = {name: count - before[name] for name, count in Image.core.get_stats().items()}
+    assert change["freed_blocks"] >= change["allocated_blocks"] >= 20
 
 
 def test_a_file_that_changes_to_the_same_size_and_time_gives_its_new_pixels(tmp_path):
