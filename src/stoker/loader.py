@@ -21,6 +21,8 @@ from stoker.stats import Stats, report
 
 T_co = TypeVar("T_co", covariant=True)
 
+_MOST_CONCURRENCY = 4096
+
 
 class _Errors:
     """The samples that were skipped or replaced in the newest epoch."""
@@ -43,9 +45,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         distributed: True shards the sampler over the ranks, with equal step counts. "exact" never pads.
         process_group: The ranks to shard over. By default all.
         device: Batches arrive on this device, copied while the one before is in use.
+        concurrency: How many samples of a batch each worker loads side by side, in threads. By default 32
+            for Stoker's datasets of URLs, and otherwise 1.
+        retries: How often a sample is tried again after an I/O error, before `on_error` applies. By default
+            8 times for Stoker's reads from URLs, and otherwise never.
 
-    `num_workers` may also be "auto". Setting `seed`, `executor`, `distributed`, `process_group` or `device`
-    later has no effect.
+    `num_workers` may also be "auto". Setting `seed`, `executor`, `distributed`, `process_group`, `device`,
+    `concurrency` or `retries` later has no effect.
     """
 
     # Copies, for users and Lightning to read. Subclasses written for torch may put these names to other uses.
@@ -54,6 +60,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     distributed: Distributed
     process_group: "torch.distributed.ProcessGroup | None"
     device: torch.device | None
+    concurrency: int
+    retries: int | None
     errors = _Errors()
 
     def __init__(
@@ -85,12 +93,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         distributed: Distributed = False,
         process_group: "torch.distributed.ProcessGroup | None" = None,
         device: torch.device | str | int | None = None,
+        concurrency: int | None = None,
+        retries: int | None = None,
     ) -> None:
         self._options = engine.Options(
             _one_of("executor", executor, ("auto", *engine.EXECUTORS)),
             _one_of("distributed", distributed, (False, True, "exact")),
             process_group,
             None if device is None else torch.device(device),
+            *_reading_options(dataset, concurrency, retries),
         )
         self.on_error = _one_of("on_error", on_error, get_args(OnError))
         self.max_errors = _count("max_errors", max_errors)
@@ -179,6 +190,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             rank=rank,
             world_size=world_size,
             distributed=options.distributed,
+            concurrency=options.concurrency,
+            retries=options.retries,
         )
         return engine.Config(
             job=job,
@@ -286,6 +299,22 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             )
             return False
         return True
+
+
+def _reading_options(dataset: Any, concurrency: int | None, retries: int | None) -> tuple[int, int | None]:
+    retries = None if retries is None else _count("retries", retries)
+    if concurrency is not None and not 1 <= _integer("concurrency", concurrency) <= _MOST_CONCURRENCY:
+        raise ValueError(f"concurrency must be from 1 to {_MOST_CONCURRENCY}, but is {concurrency}.")
+    if isinstance(dataset, torch.utils.data.IterableDataset):
+        if retries or concurrency not in (None, 1):
+            raise ValueError(
+                "concurrency= and retries= need a dataset that is read by index, and a stream gives each "
+                "sample once, in order. For a stream, add workers. TarShards has a retries= of its own."
+            )
+        return 1, None
+    from stoker.datasets.remote import suggested_concurrency  # Late, to keep the import quick.
+
+    return int(concurrency or suggested_concurrency(dataset)), retries
 
 
 Choice = TypeVar("Choice")

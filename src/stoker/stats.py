@@ -18,11 +18,11 @@ _UNEXPLAINED_SECONDS = 5e-3
 
 _USERS_CODE = ("fetch", "transform")
 _REMEDIES: dict[Stage, str] = {
-    "read": "Storage is slow: add workers, set cache= on the dataset, or pack the files into tar shards.",
+    "read": "Storage is slow: raise concurrency=, set cache= or cache_dir=, or pack the files into shards.",
     "decode": "Set cache= on the dataset, so that each image is decoded once, or store smaller images.",
     "transform": "Resize early, fuse any step that loader.explain() names as not fused, or add CPUs.",
     "fetch": (
-        "That is the dataset's own code. If it waits for storage or a network, use more workers than CPUs. "
+        "That is the dataset's own code. If it waits for storage or a network, set concurrency=32. "
         "If it computes, see the slowest samples and explain()."
     ),
     "collate": "Try a cheaper collate_fn, or samples with fewer fields.",
@@ -61,6 +61,8 @@ class Stats:
     usage: Usage = field(default_factory=Usage)
     #: Whether the dataset was watched and drew no random numbers, and owns no generator.
     cacheable: bool = False
+    #: How often a read was tried again after an I/O error.
+    retries: int = 0
 
     @property
     def samples_per_second(self) -> float:
@@ -121,6 +123,7 @@ class Stats:
             *self.usage.rows(),
             ("Cache", f"{self.cache_hits:,} hits, {self.cache_misses:,} misses"),
             ("Failures", f"bad samples: {self.errors:,}, worker restarts: {self.restarts:,}"),
+            *([("Retries", f"{self.retries:,} reads were tried again")] if self.retries else []),
         ]
 
     def __repr__(self) -> str:
@@ -145,6 +148,7 @@ def report(recorder: StatsRecorder, dataset: Any, num_workers: int) -> Stats:
         cache_hits=recorder.cache_hits,
         cache_misses=recorder.cache_misses,
         restarts=recorder.restarts,
+        retries=recorder.retries,
         errors=len(recorder.errors),
         num_workers=num_workers,
         cpus=usable_cpus(),

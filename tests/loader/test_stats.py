@@ -99,7 +99,7 @@ def figures(**changes):
         ({"startup_seconds": 0.79}, "The start is"),
         ({"seconds": 5.0, "waiting_seconds": 5.0, "startup_seconds": 4.0}, "The start is"),
         ({"seconds": 10.0, "waiting_seconds": 8.0}, "Look at the sampler"),
-        ({"stages": {"fetch": 5}}, "more workers than CPUs"),
+        ({"stages": {"fetch": 5}}, "concurrency=32"),
         ({"restarts": 1}, "Workers died"),
         ({"batches": 10_000}, "larger batch_size"),
         ({"num_workers": 1}, "Raise num_workers from 1: there are 4 CPUs"),

@@ -73,6 +73,14 @@ class StreamInfo:
 
 
 class TaskContext:
+    #: Set under a loader's `concurrency=` and `retries=`: its `Threads`, how often a remote read is tried
+    #: again, and the files that the running task has fetched or failed to.
+    threads: Any = None
+    retries: int | None = None
+    fetched: dict[str, bytes | OSError] | None = None
+    #: False while a sample that is loaded side by side with others may not draw random numbers yet.
+    has_turn = True
+
     def __init__(self, allocate: Allocate = allocate_plainly, fuse: bool = True) -> None:
         #: Makes an uninitialised batch tensor where it is cheapest to hand over.
         self.allocate = allocate
@@ -94,6 +102,9 @@ class TaskContext:
         self.stream: StreamInfo | None = None
         #: Whether the code has looked at those two. A stream that never does is read whole by every worker.
         self.asked_place = False
+
+    def take_turn(self) -> None:
+        """Wait until the samples before this one in its batch are done."""
 
 
 class _Current(threading.local):

@@ -27,6 +27,8 @@ class Fusion:
     reasons: tuple[str, ...] = ()
     #: The engine runs the user's code of one task, from the first sample to `collate_fn`, inside this.
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext
+    #: Makes another such scope, for a thread that loads some of a task's samples.
+    make_scope: Callable[[], AbstractContextManager[Any]] = nullcontext
     #: Whether the dataset is still set up as it was. Much cheaper than recognising it again.
     is_current: Callable[[], bool] = lambda: False
 

@@ -18,12 +18,11 @@ SLOWEST_KEPT = 5
 class StageTimer:
     """Filled by whoever does the work. Time in a dataset that no stage claims counts as "fetch"."""
 
-    __slots__ = ("cache_hits", "cache_misses", "seconds", "slowest", "usage")
+    __slots__ = ("cache_hits", "cache_misses", "retries", "seconds", "slowest", "usage")
 
     def __init__(self) -> None:
         self.seconds: dict[Stage, float] = {}
-        self.cache_hits = 0
-        self.cache_misses = 0
+        self.cache_hits = self.cache_misses = self.retries = 0
         #: Seconds and place in the batch of the samples that took longest, slowest first.
         self.slowest: list[tuple[float, int]] = []
         #: None until something is noted, since most batches of tensors have nothing to note.
@@ -36,6 +35,16 @@ class StageTimer:
 
     def add(self, stage: Stage, seconds: float) -> None:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
+
+    def include(self, other: "StageTimer", share: float) -> None:
+        """Add what another thread has noted for the same batch, and this share of its seconds."""
+        for stage, seconds in other.seconds.items():
+            self.add(stage, seconds * share)
+        self.cache_hits += other.cache_hits
+        self.cache_misses += other.cache_misses
+        self.retries += other.retries
+        if other.usage is not None:
+            self.used().add(other.usage)
 
     def note_sample(self, place: int, seconds: float) -> None:
         if len(self.slowest) < SLOWEST_KEPT or seconds > self.slowest[-1][0]:

@@ -14,6 +14,7 @@ from stoker.fastpaths.layouts import Layout, Pictures, Step, Steps, as_pixels, p
 from stoker.fastpaths.nesting import columns_layout
 from stoker.fastpaths.recognise import Kind, register
 from stoker.io.images import Decoded, Encoded
+from stoker.storage.remote.urls import shown
 
 
 def check_transforms(transform: Step | None, target_transform: Step | None, transforms: Step | None) -> None:
@@ -72,7 +73,7 @@ class TransformingDataset(Dataset[Any]):
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} of {length(self):,} samples"]
         if (root := getattr(self, "root", None)) is not None:
-            lines.append(f"root: {root}")
+            lines.append(f"root: {shown(str(root))}")
         lines += self.extra_repr().splitlines()
         for name, step in Steps(self.transform, self.target_transform, self._joint)._asdict().items():
             if step is not None:

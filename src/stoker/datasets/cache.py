@@ -55,18 +55,22 @@ class Cache:
         self._store = Store(size)
         self._refusals = 0
 
-    def image(self, image: Any) -> Any:
-        """The decoded image. One that there is no room for stays encoded, so only its crop is decoded."""
+    def image(self, image: Any, fetch: Callable[[Encoded], Encoded] = lambda image: image) -> Any:
+        """The decoded image. One that there is no room for stays encoded, so only its crop is decoded.
+
+        `fetch` gets an image that is not here ready for decoding.
+        """
         if not isinstance(image, Encoded):
             return image
         source = image.source if isinstance(image.source, bytes) else os.fsencode(image.source)
         key = f"image {image.mode} {image.exif} {image.draft} ".encode() + source
         if image.mode not in _CHANNELS:
-            return self.value(key, image.decode)
+            return self.value(key, lambda: fetch(image).decode())
         if (record := self._look_up(key)) is not None:
             shape = _HEIGHT_AND_WIDTH.unpack_from(record) + _CHANNELS[image.mode]
             end = _HEIGHT_AND_WIDTH.size + math.prod(shape)
             return Decoded(record[_HEIGHT_AND_WIDTH.size : end].reshape(shape), record[end:])
+        image = fetch(image)
         if self._refusals >= _PATIENCE:
             return image
         pixels, metadata = decode_pixels(image), image.metadata()

@@ -10,11 +10,14 @@ from stoker.datasets.columns import as_column, row_of
 from stoker.datasets.folder import IMG_EXTENSIONS
 from stoker.datasets.loading import Loader, LoadingDataset
 from stoker.datasets.packed import Paths
+from stoker.datasets.remote import CacheDir, StorageOptions, make_client
 from stoker.datasets.scan import StrPath
 from stoker.fastpaths.gather import gather
 from stoker.fastpaths.layouts import NO_TARGET, Step
 from stoker.io import read
 from stoker.io.images import Draft, Encoded, draft_size
+from stoker.storage.remote.client import Client
+from stoker.storage.remote.urls import is_local, name_of, shown
 
 IMAGE_SUFFIXES = (*IMG_EXTENSIONS, ".avif", ".gif", ".jfif", ".jpe")
 
@@ -24,9 +27,11 @@ class FileDataset(LoadingDataset):
 
     `labels` is a list, an array, a tensor or the path of an .npy file. Images become PIL images in `mode`
     (None keeps each file's own), and other files the arrays of `stoker.io.read`, unless a `loader` is given.
+    Paths may be URLs, for which `storage_options`, `cache_dir` and `cache_limit` are as in `TarShards`.
     """
 
     draft: Draft | None = None
+    _storage: Client | None = None
 
     def __init__(
         self,
@@ -41,6 +46,9 @@ class FileDataset(LoadingDataset):
         exif: bool = False,
         draft: Draft | None = None,
         cache: Budget | None = None,
+        storage_options: StorageOptions = None,
+        cache_dir: CacheDir = None,
+        cache_limit: Budget | None = None,
     ) -> None:
         super().__init__(transform, target_transform, transforms=transforms, cache=cache)
         if loader is not None and (exif or draft or mode != "RGB"):
@@ -49,6 +57,7 @@ class FileDataset(LoadingDataset):
             )
         if labels is None and (target_transform is not None or transforms is not None):
             raise ValueError("`target_transform` and `transforms` need `labels` to act on.")
+        self._storage = make_client(storage_options, cache_dir, cache_limit)
         self.paths = paths
         self.targets = None if labels is None else as_column(labels, "labels", mapped=False)
         if self.targets is not None and len(self.targets) != len(self):
@@ -72,6 +81,9 @@ class FileDataset(LoadingDataset):
             )
         self._paths = Paths(_expanded(paths))
         self._all_images = all(map(is_image, self._paths))
+        self._client = None if all(map(is_local, self._paths)) else self._storage or Client({})
+        if self._client is not None:
+            self._client.check_options(self._paths)
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -89,7 +101,7 @@ class FileDataset(LoadingDataset):
         return NO_TARGET if self.targets is None else gather(self.targets, indices)
 
     def _path(self, index: int) -> str:
-        return self.paths[index]
+        return shown(self.paths[index])
 
     def _user_code(self) -> str | None:
         if self.loader is not None:
@@ -98,7 +110,7 @@ class FileDataset(LoadingDataset):
 
 
 def is_image(path: str) -> bool:
-    return path.lower().endswith(IMAGE_SUFFIXES)
+    return name_of(path).lower().endswith(IMAGE_SUFFIXES)
 
 
 def _expanded(paths: Iterable[StrPath]) -> Iterator[str]:

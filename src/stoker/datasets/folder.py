@@ -1,5 +1,6 @@
 """A folder for each class, a file for each sample."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,12 @@ from stoker.compat.torchvision_names import hand_on
 from stoker.datasets.cache import Budget
 from stoker.datasets.loading import Loader, LoadingDataset
 from stoker.datasets.packed import Samples
-from stoker.datasets.scan import StrPath, list_folder, scan
+from stoker.datasets.remote import CacheDir, StorageOptions, make_client
+from stoker.datasets.scan import RemoteFolder, StrPath, list_folder, scan
 from stoker.fastpaths.layouts import Step
 from stoker.fastpaths.torchvision_datasets import is_torchvision_loader
 from stoker.io.images import Draft, Encoded, draft_size
+from stoker.storage.remote.urls import is_local, shown
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
@@ -36,10 +39,13 @@ class DatasetFolder(LoadingDataset):
     `classes` fixes the labels, so that a folder which lacks some classes agrees with one that has all.
     `exif` turns photos upright. `draft` lets large JPEGs be decoded at a smaller size, no less than this.
     `cache` is a budget, such as "4GB", for keeping loaded files in memory.
+    `root` may be a URL, for which `storage_options`, `cache_dir` and `cache_limit` are as in `TarShards`.
     """
 
     exif = False
     draft: Draft | None = None
+    #: The listing of a remote root, while the dataset is being made.
+    _remote: RemoteFolder | None = None
 
     def __init__(
         self,
@@ -56,6 +62,9 @@ class DatasetFolder(LoadingDataset):
         exif: bool = False,
         draft: Draft | None = None,
         cache: Budget | None = None,
+        storage_options: StorageOptions = None,
+        cache_dir: CacheDir = None,
+        cache_limit: Budget | None = None,
     ) -> None:
         super().__init__(transform, target_transform, transforms=transforms, cache=cache)
         if exif and not _opens_as_rgb(loader):
@@ -68,25 +77,35 @@ class DatasetFolder(LoadingDataset):
         self.extensions = extensions
         self.exif = exif
         self.draft = draft_size(draft)
+        client, name = make_client(storage_options, cache_dir, cache_limit), os.fsdecode(root)
+        if not is_local(name):
+            self._client, self._remote = client, RemoteFolder(client, name)
         self.classes, self.class_to_idx = self.find_classes(self.root)
         if classes is not None:
             self._fix_classes(classes)
-        self.samples = self.make_dataset(
+        make_dataset: Any = self.make_dataset
+        if self._remote and make_dataset is DatasetFolder.make_dataset:
+            make_dataset = functools.partial(scan, remote=self._remote)
+        self.samples = make_dataset(
             self.root,
             class_to_idx=self.class_to_idx,
             extensions=extensions,
             is_valid_file=is_valid_file,
             allow_empty=allow_empty or classes is not None,
         )
+        vars(self).pop("_remote", None)
         if classes is not None and not allow_empty and not self.samples:
-            raise FileNotFoundError(f"No class in {root} has a file of the kinds asked for ({extensions}).")
+            raise FileNotFoundError(
+                f"No class in {shown(name)} has a file of the kinds asked for ({extensions})."
+            )
         samples = self.samples
         self.targets = samples.labels() if isinstance(samples, Samples) else [pair[1] for pair in samples]
 
     def find_classes(self, directory: StrPath) -> tuple[list[str], dict[str, int]]:
         """The class names and each one's label. Override it to choose or to merge classes."""
-        names, _ = list_folder(directory)
+        names = self._remote.folders if self._remote else list_folder(directory)[0]
         if not names:
+            directory = shown(os.fsdecode(directory))
             raise FileNotFoundError(
                 f"{directory} holds no folders, and each class needs one, as in {directory}/cat/1.jpg. For "
                 "files that lie side by side, use FileDataset or ImageTable."
@@ -113,8 +132,8 @@ class DatasetFolder(LoadingDataset):
             raise ValueError(f"classes= names {twice!r} more than once.")
         if unknown := [name for name in self.class_to_idx if name not in labels]:
             raise ValueError(
-                f"{self.root} has folders that classes= lacks: {', '.join(unknown)}. Add them to it, or "
-                "leave them out by overriding find_classes."
+                f"{shown(os.fsdecode(self.root))} has folders that classes= lacks: {', '.join(unknown)}. Add "
+                "them to it, or leave them out by overriding find_classes."
             )
         self.classes, self.class_to_idx = sorted(labels, key=labels.__getitem__), labels
 
@@ -131,7 +150,10 @@ class DatasetFolder(LoadingDataset):
         return self.samples[index][1]
 
     def _path(self, index: int) -> str:
-        return os.fsdecode(self.samples[index][0])
+        return shown(os.fsdecode(self.samples[index][0]))
+
+    def _has_own_loader(self) -> bool:
+        return not _opens_as_rgb(self.loader)
 
     def _user_code(self) -> str | None:
         if _opens_as_rgb(self.loader):
@@ -156,6 +178,9 @@ class ImageFolder(DatasetFolder):
         exif: bool = False,
         draft: Draft | None = None,
         cache: Budget | None = None,
+        storage_options: StorageOptions = None,
+        cache_dir: CacheDir = None,
+        cache_limit: Budget | None = None,
     ) -> None:
         super().__init__(
             root,
@@ -170,6 +195,9 @@ class ImageFolder(DatasetFolder):
             exif=exif,
             draft=draft,
             cache=cache,
+            storage_options=storage_options,
+            cache_dir=cache_dir,
+            cache_limit=cache_limit,
         )
         self.imgs = self.samples
 

@@ -1,10 +1,13 @@
 """Finding the classes and files of a folder, in torchvision's order and without what tools leave behind."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stoker.datasets.packed import Paths, Samples
+from stoker.storage.remote.client import Client
+from stoker.storage.remote.urls import shown
 
 StrPath = str | os.PathLike[str]
 
@@ -24,14 +27,17 @@ _LITTER = frozenset(
 )
 
 
+def is_litter(name: str) -> bool:
+    return name[:1] in ("", ".") or name in _LITTER
+
+
 def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     """The names of the folders and of the files in a folder, each sorted."""
     folders: list[str] = []
     files: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            name = entry.name
-            if name[0] != "." and name not in _LITTER:
+            if not is_litter(name := entry.name):
                 (folders if entry.is_dir() else files).append(name)
     return sorted(folders), sorted(files)
 
@@ -64,12 +70,38 @@ def files_under(root: str, suffixes: tuple[str, ...]) -> list[str]:
     ]
 
 
+class RemoteFolder:
+    """A folder behind a URL, listed once."""
+
+    def __init__(self, client: Client, url: str) -> None:
+        client.check_options([url])
+        files = client.files_under(url)
+        if not files:
+            raise FileNotFoundError(f"There is no folder {shown(url)}, or it holds no files.")
+        #: For each folder at the top: the folder, the name and the URL of every file under it.
+        self._under: defaultdict[str, list[tuple[str, str, str]]] = defaultdict(list)
+        for path, (file, version) in files.items():
+            *folders, name = parts = path.split("/")
+            if folders and not any(map(is_litter, parts)):
+                self._under[folders[0]].append(("/".join(folders), name, file))
+                client.remember(file, version)
+
+    @property
+    def folders(self) -> list[str]:
+        return sorted(self._under)
+
+    def files(self, top: str) -> list[tuple[str, str]]:
+        """The name and the URL of each file, in the order that a local copy would give."""
+        return [(name, url) for _, name, url in sorted(self._under.get(top, ()))]
+
+
 def scan(
     root: StrPath,
     class_to_idx: Mapping[str, Any],
     extensions: str | Sequence[str] | None,
     is_valid_file: Callable[[str], bool] | None,
     allow_empty: bool,
+    remote: RemoteFolder | None = None,
 ) -> Samples:
     """The files under each class's folder, with that class's label."""
     if not class_to_idx:
@@ -77,29 +109,33 @@ def scan(
     if (extensions is None) == (is_valid_file is None):
         raise ValueError("Give exactly one of `extensions` and `is_valid_file`, to say which files count.")
     suffixes = tuple(s.lower() for s in ([extensions] if isinstance(extensions, str) else extensions or ()))
-    prefix = os.path.join(os.path.expanduser(root), "")
+    prefix = "" if remote else os.path.join(os.path.expanduser(root), "")
     labels: list[Any] = []
     empty = []
 
+    def files_of(name: str) -> list[tuple[str, str]]:
+        if remote:
+            return remote.files(name)
+        walked = walk(prefix, name) if os.path.isdir(prefix + name) else ()
+        found = [(os.path.join(folder, ""), files) for folder, files in walked]
+        return [(file, folder + file) for folder, files in found for file in files]
+
     def paths() -> Iterator[str]:
         for name in sorted(class_to_idx):
-            before = len(labels)
-            for folder, files in walk(prefix, name) if os.path.isdir(prefix + name) else ():
-                folder = os.path.join(folder, "")
-                if is_valid_file is None:
-                    kept = [folder + file for file in files if file.lower().endswith(suffixes)]
-                else:
-                    kept = [folder + file for file in files if is_valid_file(prefix + folder + file)]
-                labels.extend([class_to_idx[name]] * len(kept))
-                yield from kept
-            if len(labels) == before:
+            if is_valid_file is None:
+                kept = [path for file, path in files_of(name) if file.lower().endswith(suffixes)]
+            else:
+                kept = [path for _, path in files_of(name) if is_valid_file(prefix + path)]
+            labels.extend([class_to_idx[name]] * len(kept))
+            yield from kept
+            if not kept:
                 empty.append(name)
 
     samples = Samples(Paths(paths(), prefix), labels)
     if empty and not allow_empty:
         wanted = f"ends in {', '.join(suffixes)}" if is_valid_file is None else "passes `is_valid_file`"
         raise FileNotFoundError(
-            f"In {root}, no file of the classes {', '.join(empty)} {wanted}. Remove their folders, or keep "
-            "them as classes without samples with allow_empty=True."
+            f"In {shown(os.fspath(root))}, no file of the classes {', '.join(empty)} {wanted}. Remove their "
+            "folders, or keep them as classes without samples with allow_empty=True."
         )
     return samples

@@ -23,6 +23,8 @@ class Options:
     distributed: Distributed
     process_group: "torch.distributed.ProcessGroup | None"
     device: torch.device | None
+    concurrency: int = 1
+    retries: int | None = None
 
     def __post_init__(self) -> None:
         if self.process_group is not None and not self.distributed:
@@ -51,6 +53,9 @@ class Job:
     rank: int
     world_size: int
     distributed: Distributed
+    concurrency: int = 1
+    #: None leaves the user's code untried again, and Stoker's remote reads to their default.
+    retries: int | None = None
 
     @property
     def is_stream(self) -> bool:

@@ -13,7 +13,7 @@ class StatsRecorder:
     def __init__(self) -> None:
         self.started = self.latest = perf_counter()
         self.errors: list[SampleError] = []
-        self.restarts = 0
+        self.restarts = self.retries = 0
         self.usage = Usage()
         self.batches = self.samples = self.cache_hits = self.cache_misses = 0
         self.waiting = self.startup = 0.0
@@ -38,6 +38,7 @@ class StatsRecorder:
         self.batches += result.size > 0
         self.cache_hits += timer.cache_hits
         self.cache_misses += timer.cache_misses
+        self.retries += timer.retries
         if result.draws is not None:
             self.draws = self.draws or result.draws
         if timer.usage is not None:

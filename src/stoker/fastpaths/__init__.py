@@ -28,7 +28,7 @@ register_hugging_face()
 def _find_fusion(marks: SharedMarks, dataset: Any, collate_fn: Any = default_collate) -> Fusion:
     """How a dataset, as it is set up right now, is read fastest."""
     deferral = Deferral()
-    fusion = replace(_fusion_of(dataset, collate_fn), scope=lambda: deferral)
+    fusion = replace(_fusion_of(dataset, collate_fn), scope=lambda: deferral, make_scope=Deferral)
     # Deferral asks nothing of the dataset, so only a way around its `__getitem__` can go out of date.
     return fusion if fusion.batch or fusion.sample else replace(fusion, is_current=lambda: True)
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from stoker.base.concurrency import side_by_side
+from stoker.base.context import current
 from stoker.base.fusion import Fusion, Indices
 from stoker.collate.default import default_collate
 from stoker.fastpaths.gather import from_start
@@ -22,6 +24,14 @@ NO_TARGET = object()
 
 def is_ours(step: Step | None) -> bool:
     return type(step).__module__.startswith("stoker.")
+
+
+def _read_ahead(image: Any) -> Any:
+    """Read an image's file now, while other threads read theirs."""
+    if not (isinstance(image, Encoded) and isinstance(image.source, str)):
+        return image
+    with current.context.timer.stage("read"), open(image.source, "rb") as file:
+        return image._replace(source=file.read(), name=image.label)
 
 
 class Steps(NamedTuple):
@@ -55,6 +65,9 @@ class Steps(NamedTuple):
         Another library's transforms draw other numbers when fused, so that is done only on request.
         """
         transform, target_transform, transforms = self
+        if not current.context.has_turn and self.any():
+            sample = _read_ahead(sample)
+            current.context.take_turn()
         if isinstance(sample, Encoded | Decoded):
             if transform is not None and (fuse_foreign or is_ours(transform)):
                 sample, transform = plan_for(transform).apply(sample), None
@@ -123,7 +136,10 @@ class Pictures:
         elif plan.whole:
 
             def batch(indices: Indices) -> Any:
-                images, targets = plan.fill(self.images(indices)), self.targets(indices)
+                found = self.images(indices)
+                if current.context.threads and not isinstance(found, Rows):
+                    found = side_by_side(_read_ahead, found)
+                images, targets = plan.fill(found), self.targets(indices)
                 return images if targets is NO_TARGET else [images, targets]
 
             return Fusion(batch, self.sample, plan.fused, reasons)

@@ -35,7 +35,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.making: set[int] = set()
+        self.making: dict[int, threading.Event] = {}
         #: The table's count of changes when this process last read it.
         self.changes = 0
         self.blocks: dict[int, _Held] = {}
@@ -81,7 +81,15 @@ class Slots:
                 return
             wanted.difference_update(held)
             if not any(self._try_to_make(process, block, make) for block in wanted):
-                time.sleep(_WAIT_SECONDS)  # Others are making them all.
+                # Others are making them all. Only a thread of this process can say when it is done.
+                if made := next(filter(None, map(process.making.get, wanted)), None):
+                    made.wait()
+                else:
+                    time.sleep(_WAIT_SECONDS)
+
+    def missing(self, blocks: Iterable[int]) -> set[int]:
+        """Those that are not here at this moment."""
+        return set(blocks).difference((self._table[:, _BLOCK] - 1).tolist())
 
     def _held(
         self, process: _Process, wanted: set[int], parse: Callable[[int, Bytes], Any]
@@ -119,14 +127,14 @@ class Slots:
                 fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, block + 1)
             except (BlockingIOError, PermissionError):
                 return False
-            process.making.add(block)
+            process.making[block] = threading.Event()
         try:
             if block + 1 not in self._table[:, _BLOCK]:
                 self._write(process, block, memoryview(make(block)).cast("B"))
         finally:
             with process.lock:
                 fcntl.lockf(fd, fcntl.LOCK_UN, 1, block + 1)
-                process.making.remove(block)
+                process.making.pop(block).set()
         return True
 
     def _write(self, process: _Process, block: int, data: memoryview) -> None:

@@ -22,7 +22,7 @@ SKIP_HINT = 'Repair the file, or give the loader on_error="skip".'
 
 _MAX_UNPACKED_BYTES = 16 << 30
 # Where any row can be read by itself, blocks only keep reads close together.
-_RUN_BYTES = 4 << 20
+RUN_BYTES = 4 << 20
 
 
 class BadRecord(ValueError):
@@ -36,6 +36,9 @@ class Reading:
     columns: list[str] | None
     index_dir: Folder
     dotted_keys: bool | None
+    #: For remote files: the first of them, and the size of a block of rows that lie one after another.
+    first_path: str = ""
+    run_bytes: int = RUN_BYTES
     files: OpenFiles = field(default_factory=OpenFiles)
     indexes: Recent["RecordFile", Index] = field(default_factory=lambda: Recent(8192))
     #: Parsed footers, which are large.
@@ -52,7 +55,7 @@ class RecordFile(ABC):
 
     def open_index(self, advance: Advance = int) -> Index:
         """`advance` is told of the bytes that a scan has passed."""
-        identity = Identity(f"{self.name} {self.file.path} {self._settings()}", self.file.stamp)
+        identity = Identity(f"{self.name} {self.file.key} {self._settings()}", self.file.stamp)
         return open_index(self.reading.index_dir, identity, 2, lambda write: self._scan(write, advance))
 
     @property
@@ -90,9 +93,9 @@ class RecordFile(ABC):
         return f"{self.file.path}, row {row}"
 
 
-def runs(rows: int, size: int) -> tuple[Indices, Indices]:
+def runs(rows: int, size: int, run_bytes: int = RUN_BYTES) -> tuple[Indices, Indices]:
     """Blocks for a file of `size` bytes whose rows can each be read by themselves."""
-    count = min(-(-size // _RUN_BYTES), rows)
+    count = min(-(-size // run_bytes), rows)
     return np.diff(np.arange(count + 1) * rows // max(count, 1)), np.full(count, size // max(count, 1))
 
 

@@ -38,7 +38,7 @@ class JsonLines(RecordFile):
 
     @property
     def _codec(self) -> str | None:
-        return _CODECS.get("." + self.file.path.lower().rpartition(".")[2])
+        return _CODECS.get("." + self.file.name.lower().rpartition(".")[2])
 
     @contextmanager
     def _text(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:

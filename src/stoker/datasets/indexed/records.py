@@ -5,16 +5,20 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stoker.base.concurrency import in_threads
+from stoker.base.context import current
 from stoker.datasets.cache import Budget, parse_budget
 from stoker.datasets.indexed import json_lines
 from stoker.datasets.indexed.base import IndexedDataset
-from stoker.datasets.indexed.files import File, Location, find_files
-from stoker.datasets.indexed.formats import Reading, RecordFile
+from stoker.datasets.indexed.files import FILES_AT_ONCE, File, Location, find_files
+from stoker.datasets.indexed.formats import RUN_BYTES, Reading, RecordFile
 from stoker.datasets.indexed.identity import Identity, code_of, digest
 from stoker.datasets.indexed.index import Folder
+from stoker.datasets.indexed.remote import REMOTE, RemoteParquet
 from stoker.datasets.indexed.rows import Rows
 from stoker.datasets.indexed.tables import Arrow, Parquet, TableFile
 from stoker.datasets.indexed.tar import TarShard
+from stoker.datasets.remote import CacheDir, StorageOptions, make_client
 from stoker.datasets.shards.compression import SHARD_SUFFIXES
 from stoker.fastpaths.layouts import Layout, unfused
 from stoker.fastpaths.records import Records
@@ -36,6 +40,8 @@ _SIGNATURES: dict[type[RecordFile], bytes] = {
 }
 # What `datasets` leaves beside a dataset's own files when it maps or filters them.
 _DERIVED = re.compile(r"cache-\w+\.arrow")
+# Small remote data is cut finer, so that there are blocks enough for each rank to have its own.
+_REMOTE_RUNS, _SMALLEST_RUN = 256, 1 << 14
 
 
 class RecordDataset(IndexedDataset):
@@ -44,13 +50,14 @@ class RecordDataset(IndexedDataset):
     A sample is a dict of Python values. An image arrives as a PIL image, in the mode it was stored in.
 
     Args:
-        location: A file, a folder or a pattern, or a list of those.
+        location: A file, a folder or a pattern, or a list of those. Each may be a URL.
         columns: The columns to read. By default all.
         transform: Is given each sample, and returns what the dataset gives.
         buffer_size: About the most memory that decoded blocks take, for all workers together. More of it
             mixes more of the large blocks at a time.
         index_dir: Where indexes are kept. By default, in the user's cache folder.
         dotted_keys: For tar shards: whether the names of samples hold dots, as in `TarShards`.
+        storage_options, cache_dir, cache_limit: For URLs, as in `TarShards`.
     """
 
     def __init__(
@@ -62,16 +69,29 @@ class RecordDataset(IndexedDataset):
         buffer_size: Budget = "1GiB",
         index_dir: Folder = None,
         dotted_keys: bool | None = None,
+        storage_options: StorageOptions = None,
+        cache_dir: CacheDir = None,
+        cache_limit: Budget | None = None,
     ) -> None:
         if columns is not None:
             columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
             if not columns or not all(isinstance(name, str) for name in columns):
                 raise ValueError(f"columns must name one column or more, but is {columns!r}.")
         self.transform = transform
-        self._reading = Reading(columns, index_dir, dotted_keys)
+        found = find_files(
+            location, _SUFFIXES, make_client(storage_options, cache_dir, cache_limit), _data_files
+        )
+        self._reads_remotely = any(file.remote for file in found)
+        run_bytes = min(max(sum(file.size for file in found) // _REMOTE_RUNS, _SMALLEST_RUN), RUN_BYTES)
+        self._reading = Reading(columns, index_dir, dotted_keys, found[0].path, run_bytes)
         files = [
-            _format_of(file)(file, self._reading) for file in find_files(location, _SUFFIXES, _data_files)
+            (REMOTE[_format_of(file)] if file.remote else _format_of(file))(file, self._reading)
+            for file in found
         ]
+        # Their indexes come from their footers, so the time goes into waiting.
+        in_threads(
+            RemoteParquet.open_index, [f for f in files if isinstance(f, RemoteParquet)], FILES_AT_ONCE
+        )
         self._rows = Rows(files, parse_budget(buffer_size, "buffer_size"))
         self._size = self._rows.size
         if not self._size:
@@ -89,7 +109,10 @@ class RecordDataset(IndexedDataset):
 
     def _sample(self, index: int) -> Any:
         record = self._rows.row(index)
-        return record if self.transform is None else self.transform(record)
+        if self.transform is None:
+            return record
+        current.context.take_turn()
+        return self.transform(record)
 
     def _layout(self) -> Layout:
         rows = self._rows
@@ -111,7 +134,10 @@ class RecordDataset(IndexedDataset):
 
     def _identity(self) -> Identity:
         settings = self._reading.columns, self._reading.dotted_keys, code_of(self.transform)
-        return Identity(digest(self.files, settings), digest([file.file.stamp for file in self._rows.files]))
+        files = [file.file for file in self._rows.files]
+        return Identity(
+            digest([file.key for file in files], settings), digest([file.stamp for file in files])
+        )
 
 
 def _format_by_name(path: str) -> type[RecordFile] | None:
@@ -119,10 +145,9 @@ def _format_by_name(path: str) -> type[RecordFile] | None:
 
 
 def _format_of(file: File) -> type[RecordFile]:
-    if kind := _format_by_name(file.path):
+    if kind := _format_by_name(file.name):
         return kind
-    with file.open() as opened:
-        head = opened.read(512)
+    head = file.read(0, 512)
     if kind := next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head)), None):
         return kind
     raise ValueError(

@@ -2,12 +2,14 @@
 
 import bisect
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
+from stoker.base.concurrency import side_by_side
+from stoker.base.context import current
 from stoker.base.fusion import Indices
 from stoker.base.progress import progress_bar
 from stoker.base.recent import Recent
@@ -61,6 +63,8 @@ class Rows:
         wanted = buffer_size / typical
         if any(self._decoded):
             wanted = min(wanted / 2, max(wanted * _ENOUGH_TO_MIX, LANES))
+        if any(file.file.remote for file in self.files):
+            wanted = min(wanted, len(sizes) - 1)  # So the order has lanes, and a rank fetches only its own.
         return min(max(int(wanted), 2), _MOST_AT_ONCE)
 
     def blocks(self) -> Blocks:
@@ -104,9 +108,13 @@ class Rows:
             self._visit(wanted.difference(in_place), gather)
         return interleave(pieces, places)
 
-    def _visit(self, blocks: Iterable[int], use: Callable[[dict[int, Any]], None]) -> None:
+    def _visit(self, blocks: Collection[int], use: Callable[[dict[int, Any]], None]) -> None:
         assert self._slots is not None
-        self._slots.visit(blocks, self._decode, self._parse, use)
+        slots = self._slots
+        if current.context.threads:
+            missing = sorted(slots.missing(blocks))[: self._at_once]
+            side_by_side(lambda block: slots.visit([block], self._decode, self._parse, _ignore), missing)
+        slots.visit(blocks, self._decode, self._parse, use)
 
     def _parse(self, block: int, data: Bytes | None = None) -> Any:
         return self.files[self._owners[block]].parse(self._numbers.item(block), data)
@@ -124,6 +132,10 @@ class Rows:
         except BadRecord as error:
             failure.append(str(error))
             raise
+
+
+def _ignore(held: dict[int, Any]) -> None:
+    pass
 
 
 def _open_indexes(files: list[RecordFile]) -> Iterable[Index]:

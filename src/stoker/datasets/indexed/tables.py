@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,7 +70,7 @@ class TableFile(RecordFile):
     def _reading(self, block: int | None) -> Iterator[None]:
         try:
             yield
-        except (FileChanged, MemoryError, BadRecord):
+        except (FileChanged, MemoryError, BadRecord, ConnectionError, FileNotFoundError, PermissionError):
             raise
         except (OSError, _arrow().ArrowException) as error:
             if getattr(error, "errno", None):  # The system's fault, not the file's.
@@ -106,8 +105,7 @@ class TableFile(RecordFile):
             return value
         if value["bytes"] is not None or not value.get("path"):
             return value["bytes"] or b""
-        with File.at(os.path.join(os.path.dirname(self.file.path), value["path"])).open() as file:
-            return file.read()
+        return self.file.read_beside(value["path"])
 
 
 def _holds_bytes(kind: Any) -> bool:

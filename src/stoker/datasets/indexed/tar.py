@@ -75,7 +75,7 @@ class TarShard(RecordFile):
                 raise DamagedShard(f"{self.index.notes['damage']}, and the samples from there on are lost")
             if parsed is not None:
                 return read_sample(
-                    io.BytesIO(parsed.data[start:end]), 0, end - start, self._wants, self._settings()
+                    io.BytesIO(parsed[start:end].data), 0, end - start, self._wants, self._settings()
                 )
             with self.file.open() as file:
                 return read_sample(file, start, end, self._wants, self._settings())

@@ -9,13 +9,16 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from stoker.base.concurrency import in_threads, side_by_side
 from stoker.base.context import Allocate, allocate_plainly, current
 from stoker.base.fusion import Indices
 from stoker.base.recent import Recent
+from stoker.datasets.cache import Budget
 from stoker.datasets.indexed.base import IndexedDataset
-from stoker.datasets.indexed.files import File, Location, find_files
+from stoker.datasets.indexed.files import FILES_AT_ONCE, File, Location, find_files
 from stoker.datasets.indexed.identity import Identity, digest
 from stoker.datasets.indexed.layout import IGNORED
+from stoker.datasets.remote import CacheDir, StorageOptions, make_client
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.layouts import Columns, Layout
 from stoker.fastpaths.nesting import Joining
@@ -25,6 +28,8 @@ from stoker.samplers.orders import Blocks
 # The system reads ahead of each window, so a block is worth reading whole. Blocks lie in its page cache.
 _BLOCK_BYTES, _BLOCKS_AT_ONCE, _MOST_BLOCKS = 1 << 20, 1024, 1 << 18
 _KEPT_MAPPED = 8192
+# A cache on disk keeps remote files in pieces of this size, and checks a whole one for each window.
+_PIECE_BYTES = 1 << 17
 _NPY_MAGIC = b"\x93NUMPY"
 # llm.c's files, which much of FineWeb is shared as, start with 256 int32: a magic number, a version, a count.
 _LLMC_TYPES = {20240520: "<u2", 20240801: "<u4"}
@@ -40,6 +45,15 @@ class _TokenFile(NamedTuple):
     @property
     def tokens(self) -> int:
         return (self.file.size - self.offset) // self.dtype.itemsize
+
+    def fetch(self, first: int, count: int) -> npt.NDArray[Any]:
+        """Tokens that are read, not mapped."""
+        start, size = self.offset + first * self.dtype.itemsize, count * self.dtype.itemsize
+        if self.file.remote is None or self.file.remote.client.cache is None:
+            return np.frombuffer(self.file.read(start, start + size), self.dtype)
+        pieces = range(start - start % _PIECE_BYTES, start + size, _PIECE_BYTES)
+        data = b"".join(self.file.read(piece, piece + _PIECE_BYTES) for piece in pieces)
+        return np.frombuffer(data, self.dtype, count, start % _PIECE_BYTES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,12 +86,13 @@ class TokenDataset(IndexedDataset):
     A window lies within one file. The tokens at a file's end that fill no window are not read.
 
     Args:
-        location: A file, a folder or a pattern, or a list of those.
+        location: A file, a folder or a pattern, or a list of those. Each may be a URL.
         length: The tokens in a window.
         dtype: The type of the tokens in a file that has no header, such as "uint16".
         overlap: How many tokens a window shares with the next. With 1, every token is a target once.
         eos_token_id: The token that ends a document. A sample is then a dict like a `PackedDataset`'s,
             in which a document starts with each window and after each such token.
+        storage_options, cache_dir, cache_limit: For URLs, as in `TarShards`.
     """
 
     def __init__(
@@ -88,6 +103,9 @@ class TokenDataset(IndexedDataset):
         *,
         overlap: int = 0,
         eos_token_id: int | None = None,
+        storage_options: StorageOptions = None,
+        cache_dir: CacheDir = None,
+        cache_limit: Budget | None = None,
     ) -> None:
         self._length = positive("length", length)
         if not 0 <= operator.index(overlap) < length:
@@ -97,7 +115,9 @@ class TokenDataset(IndexedDataset):
         self._stride = self._length - int(overlap)
         self.eos_token_id = None if eos_token_id is None else operator.index(eos_token_id)
         given = None if dtype is None else _token_type(dtype)
-        files = [_inspect(file, given) for file in find_files(location, (".bin", ".npy"))]
+        found = find_files(location, (".bin", ".npy"), make_client(storage_options, cache_dir, cache_limit))
+        self._reads_remotely = any(file.remote for file in found)
+        files = in_threads(lambda file: _inspect(file, given), found, FILES_AT_ONCE)
         self._files = [part for part in files if part.tokens >= length]
         if not self._files:
             longest = max(files, key=lambda part: part.tokens)
@@ -125,12 +145,17 @@ class TokenDataset(IndexedDataset):
         return sample[0] if self.eos_token_id is None else {name: rows[0] for name, rows in sample.items()}
 
     def _views(self, indices: Indices) -> Any:
-        if len(self._files) == 1:
+        if len(self._files) == 1 and not self._reads_remotely:
             return self._windows.get(0, self._map)[indices]
         indices = from_start(indices, self._size)
         numbers = self._bounds.searchsorted(indices, "right") - 1
         pairs = zip(numbers.tolist(), (indices - self._bounds[numbers]).tolist(), strict=True)
+        if self._reads_remotely:
+            return side_by_side(self._fetch, list(pairs))
         return [self._windows.get(number, self._map)[place] for number, place in pairs]
+
+    def _fetch(self, window: tuple[int, int]) -> npt.NDArray[Any]:
+        return self._files[window[0]].fetch(window[1] * self._stride, self._length)
 
     def _layout(self) -> Layout:
         return Columns(Joining(self._views, _Stack(self._length, self.eos_token_id)))
@@ -144,7 +169,7 @@ class TokenDataset(IndexedDataset):
         return Blocks(np.append(np.arange(0, self._size, step), self._size), _BLOCKS_AT_ONCE)
 
     def _identity(self) -> Identity:
-        files = [(file.path, dtype.str) for file, dtype, _ in self._files]
+        files = [(file.key, dtype.str) for file, dtype, _ in self._files]
         name = digest("tokens", files, self._length, self._stride)
         return Identity(name, digest([part.file.stamp for part in self._files]))
 
@@ -157,8 +182,7 @@ def _token_type(dtype: Any) -> np.dtype[Any]:
 
 
 def _inspect(file: File, given: np.dtype[Any] | None) -> _TokenFile:
-    with file.open() as opened:
-        head = opened.read(1 << 14)
+    head = file.read(0, 1 << 14)
     header = _npy_header(file, head) if head.startswith(_NPY_MAGIC) else _llmc_header(head)
     if header is None:
         if given is None:

@@ -14,11 +14,16 @@ from stoker.base.fusion import Fusion
 from stoker.base.ranks import rank_and_world_size
 from stoker.base.shard import get_stream_info
 from stoker.datasets.base import check_transforms
+from stoker.datasets.cache import Budget
+from stoker.datasets.remote import CacheDir, make_disk_cache
 from stoker.datasets.shards.fields import Decoder
 from stoker.datasets.shards.order import Pass, Position, deal, mix
 from stoker.datasets.shards.samples import DEFAULT_MODE, SampleMaker
-from stoker.datasets.shards.storage import HTTP_OPTIONS, Storage
-from stoker.datasets.shards.urls import Location, is_http, list_shards, shown
+from stoker.datasets.shards.storage import Storage
+from stoker.datasets.shards.urls import Location, list_shards
+from stoker.storage.disk import DiskCache
+from stoker.storage.remote.client import DEFAULT_RETRIES, Client
+from stoker.storage.remote.urls import shown
 from stoker.transforms.plan import plan_for
 
 _STATE_VERSION = 1
@@ -43,10 +48,13 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         decoders: Functions of a field's bytes by suffix, beside or in place of the built-in ones.
         storage_options: Passed to fsspec. For HTTP: `headers`, and `timeout` in seconds.
         retries: How often in a row a failed remote read is tried again, from its offset.
+        cache_dir: A local folder that keeps remote data for all workers, ranks and later runs.
+        cache_limit: The most that it may hold, such as "200GB". By default, half of the free space.
     """
 
     shards_itself = True
     dotted_keys: bool | None = None
+    _cache: DiskCache | None = None
 
     def __init__(
         self,
@@ -61,7 +69,9 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         dotted_keys: bool | None = None,
         decoders: Mapping[str, Decoder] | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        retries: int = 8,
+        retries: int = DEFAULT_RETRIES,
+        cache_dir: CacheDir = None,
+        cache_limit: Budget | None = None,
     ) -> None:
         check_transforms(transform, target_transform, transforms)
         if shuffle is True or not isinstance(shuffle, int) or shuffle < 0:
@@ -73,11 +83,10 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         if target_transform is not None and fields is not None and len(fields) < 2:
             raise ValueError("target_transform is for the second of fields, but there is only one.")
         self.storage_options = dict(storage_options or {})
-        self.urls = list_shards(urls, self.storage_options)
-        if self.storage_options.keys() - HTTP_OPTIONS and all(map(is_http, self.urls)):
-            raise ValueError(
-                f"For HTTP, storage_options takes {HTTP_OPTIONS}, not {[*self.storage_options]}."
-            )
+        self._cache = make_disk_cache(cache_dir, cache_limit)
+        client = Client(self.storage_options, None, retries)
+        self.urls = list_shards(urls, client)
+        client.check_options(self.urls)
         self.shuffle = int(shuffle)
         self.fields = None if fields is None else tuple(fields)
         self.transform = transform
@@ -170,7 +179,7 @@ class _ShardIterator(Iterator[Any]):
     def _begin_at(self, position: Position) -> None:
         shards, self.position = self._shards, position
         shares = deal(shards.urls, self._info.reader, self._info.num_readers, position)
-        storage = Storage(shards.storage_options, shards.retries)
+        storage = Storage(Client(shards.storage_options, shards._cache, shards.retries))
         way = Pass(shares, position, shards.shuffle, storage, self._maker.wants, bool(shards.dotted_keys))
         self._found, self._names = way.samples(), [shown(share.url) for share in shares]
 

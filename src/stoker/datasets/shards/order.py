@@ -9,12 +9,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stoker.base.concurrency import in_threads
 from stoker.datasets.shards.storage import Storage
 from stoker.datasets.shards.tar import DamagedShard, RawSample, read_sample, read_samples
-from stoker.datasets.shards.urls import shown
+from stoker.storage.remote.urls import shown
 
 #: Where a sample in the shuffle buffer came from: the number of its share, its start and its end.
 REFERENCE = struct.Struct("<IQQ")
+_SHARDS_AT_ONCE = 8
 
 
 class Share(NamedTuple):
@@ -133,7 +135,7 @@ class Pass:
         def wanted(count: int, suffix: str) -> bool:
             return (first + count) % share.turns in share.mine and self.wanted(suffix)
 
-        with self.storage.open(share.url) as file:
+        with self.storage.open(share.url, position.offset) as file:
             for sample in read_samples(file, position.offset, wanted, dotted_keys=self.dotted_keys):
                 is_mine = position.passed % share.turns in share.mine
                 position.offset, position.passed = sample.end, position.passed + 1
@@ -150,17 +152,24 @@ class Pass:
         references = self.position.references
         places = list(REFERENCE.iter_unpack(references))
         found: dict[tuple[int, int, int], Found] = {}
-        failures = []
-        for number, group in itertools.groupby(sorted(places), lambda place: place[0]):
+        spans: dict[int, list[tuple[int, int]]] = {}
+        for number, start, end in sorted(places):
+            spans.setdefault(number, []).append((start, end))
+
+        def read(number: int) -> Failed | None:
             url = self.shares[number].url
             try:
-                with self.storage.open(url, sparse=True) as file:
-                    for _, start, end in group:
+                with self.storage.open(url, only=spans[number]) as file:
+                    for start, end in spans[number]:
                         sample = read_sample(file, start, end, self.wanted, self.dotted_keys)
                         found[number, start, end] = number, sample
             except OSError as error:
-                lost = "its samples in the checkpoint's shuffle buffer are lost"
-                failures.append((number, _unreadable(error, url, lost)))
+                return number, _unreadable(
+                    error, url, "its samples in the checkpoint's shuffle buffer are lost"
+                )
+            return None
+
+        failures = list(filter(None, in_threads(read, spans, _SHARDS_AT_ONCE)))
         references[:] = b"".join(REFERENCE.pack(*place) for place in places if place in found)
         return [found[place] for place in places if place in found], failures
 

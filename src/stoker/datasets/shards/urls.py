@@ -4,13 +4,14 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from braceexpand import braceexpand
 
-from stoker.base.extras import require
 from stoker.datasets.shards.compression import SHARD_SUFFIXES
+from stoker.storage.remote.client import Client
+from stoker.storage.remote.urls import is_http, is_pattern, name_of, shown
+from stoker.storage.remote.urls import is_local as is_local
 
 MAX_SHARDS = 1_000_000
 _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
@@ -18,26 +19,13 @@ _RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
 Location = str | os.PathLike[str]
 
 
-def is_local(url: str) -> bool:
-    return "://" not in url
-
-
-def is_http(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://"))
-
-
-def shown(url: str) -> str:
-    """A URL as it may go into a log: the query of a signed one is a secret."""
-    return url.partition("?")[0] if is_http(url) else url
-
-
-def list_shards(patterns: Location | Iterable[Location], options: Mapping[str, Any]) -> list[str]:
+def list_shards(patterns: Location | Iterable[Location], client: Client) -> list[str]:
     given = [patterns] if isinstance(patterns, str | os.PathLike) else list(patterns)
     urls = [
         url
         for pattern in given
         for name in expand_braces(os.fspath(pattern))
-        for url in _matches(name, options)
+        for url in _matches(name, client)
     ]
     if not urls:
         raise ValueError("The list of shards is empty.")
@@ -65,9 +53,9 @@ def expand_braces(pattern: str) -> list[str]:
     return names
 
 
-def _matches(name: str, options: Mapping[str, Any]) -> list[str]:
+def _matches(name: str, client: Client) -> list[str]:
     if name.startswith("pipe:"):
-        raise ValueError(f"{name!r} is a command, and TarShards runs none. Give the shards' own URL.")
+        raise ValueError(f"{shown(name)!r} is a command, and TarShards runs none. Give the shards' own URL.")
     if is_local(name):
         name = os.path.expanduser(name)
         if os.path.isdir(name):
@@ -81,11 +69,15 @@ def _matches(name: str, options: Mapping[str, Any]) -> list[str]:
             found = glob.glob(literal, recursive=True) or glob.glob(name, recursive=True)
         else:
             return [name]
-    elif "*" in name and not is_http(name):
-        system, path = require("fsspec.core", "remote").url_to_fs(name, **options)
-        found = [system.unstrip_protocol(match) for match in system.glob(path)]
+    elif is_pattern(name):
+        found = list(client.matches(name))
+    elif name_of(name).endswith("/") and not is_http(name):
+        listed = client.files_under(name).items()
+        found = [
+            url for path, (url, _) in listed if "/" not in path and path.lower().endswith(SHARD_SUFFIXES)
+        ]
     else:
         return [name]
     if not found:
-        raise FileNotFoundError(f"{name} holds no shards ({', '.join(SHARD_SUFFIXES)}).")
+        raise FileNotFoundError(f"{shown(name)} holds no shards ({', '.join(SHARD_SUFFIXES)}).")
     return sorted(found)

@@ -131,6 +131,13 @@ class Generators:
             return any(before.get(path) is not one for path, one in self._owned.items())
         return not self._owned.keys() <= before.keys()
 
+    @property
+    def seeded(self) -> list[Any]:
+        """The generators that `seed` sets."""
+        return (
+            [self.private] if self.kind == "threads" else [*GLOBAL_GENERATORS.values(), *self._owned.values()]
+        )
+
     def unseeded(self, is_seeded: bool) -> dict[str, Any]:
         """The generators that run on from batch to batch, and that this worker may set, by name."""
         if self.kind == "threads":

@@ -35,6 +35,7 @@ def choose_executor(config: Config) -> str:
     if config.options.executor != "auto":
         return config.options.executor
     wants_processes = job.worker_init_fn or config.timeout or config.multiprocessing_context
+    wants_processes = wants_processes or job.concurrency > 1  # Each request takes Python's lock for a while.
     return "processes" if wants_processes or not job.fuses_batches() else "threads"
 
 

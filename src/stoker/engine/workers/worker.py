@@ -10,10 +10,12 @@ import torch
 
 from stoker.base.context import Allocate, TaskContext, current
 from stoker.base.fusion import Fusion, Indices
+from stoker.base.retries import is_transient
 from stoker.base.timer import StageTimer, call_profiled
 from stoker.engine.config import Job
 from stoker.engine.errors import located, name_batch, without_frames
 from stoker.engine.task import Result, Task
+from stoker.engine.workers.concurrent import ConcurrentFetcher, forgetting
 from stoker.engine.workers.fetch import Fetcher
 from stoker.engine.workers.generators import ExecutorKind, Generators
 from stoker.engine.workers.status import COLLATING, IDLE, NUMBER, PLACE, RUN, WHOLE_BATCH, Status
@@ -80,7 +82,10 @@ class Worker:
         job = self._job
         if job.find_fusion:
             self._fusion = job.find_fusion(job.dataset, job.collate_fn)
-        if not self._is_stream:
+        if job.concurrency > 1 or job.retries is not None:
+            self._reader = ConcurrentFetcher(job, self._fusion, self._status, self._generators)
+            self._fusion = forgetting(self._fusion)
+        elif not self._is_stream:
             self._reader = Fetcher(job, self._fusion, self._status, self._generators)
         elif task.run != self._run:
             self._reader = StreamReader(job, task, self._status, self._generators)
@@ -97,7 +102,10 @@ class Worker:
         with self._fusion.scope():
             self._generators.run(self._fetch_and_collate, task, result)
         if failure is not None and not result.failures:
-            result.timer.used().note_failure("Reading a whole batch", failure)
+            if is_transient(failure):
+                result.timer.retries += 1
+            else:
+                result.timer.used().note_failure("Reading a whole batch", failure)
 
     def _load_fused(self, read: Callable[[Indices], Any], task: Task, result: Result) -> bool:
         context, indices = self._context, np.asarray(task.indices)

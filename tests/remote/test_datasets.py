@@ -1,0 +1,272 @@
+"""Datasets of URLs give what their local copies give."""
+
+import gzip
+import io
+import itertools
+import json
+import os
+import pickle
+import threading
+import traceback
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from remote_helpers import ftp_server, web_server
+
+import stoker
+from stoker import transforms as T
+from stoker.base import ranks
+from stoker.datasets import FileDataset, ImageFolder, RecordDataset, TokenDataset, write_shards
+
+pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
+
+TRAINING = T.Compose([T.RandomResizedCrop(16), T.RandomHorizontalFlip(), T.ToTensor()])
+ROWS = 800
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("served"), np.random.default_rng(0)
+    for number in range(12):
+        path = folder / "photos" / ["cat", "cat/kitten", "cat-x", "grey dög"][number % 4] / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (40, 50, 3), np.uint8)).save(path)
+    (folder / "photos/cat/.hidden.jpg").write_text("litter")
+    (folder / "photos/cat/notes.txt").write_text("no image")
+    np.save(folder / "array.npy", np.arange(5))
+    (folder / "tokens").mkdir()
+    np.save(folder / "tokens/a.npy", rng.integers(0, 50_000, 100_000).astype(np.uint16))
+    rng.integers(0, 50_000, 40_001).astype(np.uint16).tofile(folder / "tokens/b.bin")
+    rows = [{"id": n, "text": rng.bytes(800).hex()} for n in range(ROWS)]
+    for part in range(4):
+        some = rows[part * ROWS // 4 : (part + 1) * ROWS // 4]
+        table, lines = pa.Table.from_pylist(some), "".join(f"{json.dumps(row)}\n" for row in some).encode()
+        for kind in ("parquet", "arrow", "arrows", "feather", "jsonl", "jsonl.gz"):
+            (folder / kind).mkdir(exist_ok=True)
+        pq.write_table(table, folder / f"parquet/{part}.parquet", row_group_size=25)
+        coded = table.set_column(1, "text", table["text"].dictionary_encode())
+        for kind, open_, data in (
+            ("arrow", pa.ipc.new_file, table),
+            ("arrows", pa.ipc.new_stream, table),
+            ("feather", pa.ipc.new_file, coded),
+        ):
+            with open_(folder / f"{kind}/{part}.{kind}", data.schema) as writer:
+                writer.write_table(data, 25)
+        (folder / f"jsonl/{part}.jsonl").write_bytes(lines)
+        (folder / f"jsonl.gz/{part}.jsonl.gz").write_bytes(gzip.compress(lines, 1))
+    samples = [{"id": row["id"], "txt": row["text"]} for row in rows]
+    write_shards(samples, folder / "tar/%d.tar", max_samples=ROWS // 4, progress=False)
+    return folder
+
+
+@pytest.fixture
+def web(folder):
+    with web_server(folder) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3(folder, s3_server):
+    for name in ("photos", "parquet", "tokens"):
+        s3_server.upload(folder / name, name)
+    return s3_server
+
+
+def epoch(dataset, batch_size=4, **options):
+    return list(stoker.DataLoader(dataset, batch_size, shuffle=True, seed=1, **options))
+
+
+def photo_urls(web, folder):
+    return [
+        f"{web.url}/{os.path.relpath(path, folder)}" for path, _ in ImageFolder(folder / "photos").samples
+    ]
+
+
+def check_folder(folder, url, **options):
+    local, remote = ImageFolder(folder / "photos", TRAINING), ImageFolder(url, TRAINING, **options)
+    assert (remote.classes, remote.targets) == (local.classes, local.targets)
+    assert stoker.DataLoader(remote).concurrency == 32
+    torch.testing.assert_close(epoch(remote), epoch(local), rtol=0, atol=0)
+    return remote
+
+
+def test_an_image_folder_on_s3_in_forked_workers_and_from_its_cache(s3, folder, tmp_path):
+    options = {"storage_options": s3.options, "cache_dir": tmp_path}
+    expected = epoch(ImageFolder(folder / "photos", TRAINING))
+    dataset = ImageFolder("s3://photos", TRAINING, **options)
+    torch.testing.assert_close(epoch(dataset, num_workers=2), expected, rtol=0, atol=0)
+    assert len(s3.gets) >= 12
+    s3.gets.clear()
+    check_folder(folder, "s3://photos/", **options)
+    assert s3.gets == []
+
+
+def test_an_image_folder_on_a_web_server_in_a_zip_file_and_on_ftp(web, folder, tmp_path):
+    check_folder(folder, f"{web.url}/photos/")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for file in (folder / "photos").rglob("*.jpg"):
+            archive.write(file, file.relative_to(folder))
+    check_folder(folder, f"zip://photos::file://{tmp_path}/all.zip")
+    with ftp_server(folder) as url:
+        dataset = check_folder(folder, f"{url}/photos", cache_dir=tmp_path)
+        loader = stoker.DataLoader(FileDataset([f"{url}/none.jpg"]), on_error="skip")
+        assert list(loader) == []
+        texts = (
+            repr(dataset)
+            + repr(loader.errors)
+            + "".join(traceback.format_exception(loader.errors[0].exception))
+        )
+    assert "none.jpg" in texts and "sesame" not in texts
+
+
+def test_a_batch_of_urls_is_fetched_side_by_side_and_stays_fused(web, folder):
+    together = threading.Barrier(12)
+    web.on_request = lambda name: together.wait(30)
+    loader = stoker.DataLoader(FileDataset(photo_urls(web, folder), transform=TRAINING), 12, retries=0)
+    assert next(iter(loader)).shape == (12, 3, 16, 16)
+    assert loader.stats().stages["collate"] == 0 < loader.stats().stages["read"]
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_busy_server_is_asked_as_often_as_the_loader_says(web, folder, retries):
+    dataset = FileDataset(photo_urls(web, folder)[:1], transform=TRAINING)
+    web.faults = itertools.repeat("busy")
+    loader = stoker.DataLoader(dataset, retries=retries, on_error="skip")
+    assert list(loader) == []
+    assert (len(web.requests), loader.stats().retries) == (retries + 1, retries)
+    assert isinstance(loader.errors[0].exception, ConnectionError)
+
+
+def test_dropped_connections_cost_no_sample_and_a_missing_file_no_second_download(web, folder):
+    urls, web.faults = photo_urls(web, folder), iter([100, "busy", 0])
+    loader = stoker.DataLoader(
+        FileDataset([*urls, f"{web.url}/none.jpg"], None, TRAINING), 13, on_error="skip"
+    )
+    assert len(next(iter(loader))) == 12
+    assert len(web.requests) == 13 + loader.stats().retries
+    assert isinstance(loader.errors[0].exception, FileNotFoundError)
+
+
+@pytest.mark.parametrize("allows_head", [True, False])
+def test_the_cache_spares_all_requests_of_a_second_epoch_and_notices_a_change(tmp_path, allows_head):
+    def dataset():
+        return FileDataset([f"{web.url}/a.npy?signed=1"], cache_dir=tmp_path / "cache")
+
+    with web_server(tmp_path) as web:
+        web.allows_head = allows_head
+        np.save(tmp_path / "a.npy", [1])
+        first = dataset()
+        assert epoch(first, num_workers=1)[0].item() == 1
+        web.requests.clear()
+        assert epoch(first, num_workers=1)[0].item() == 1
+        assert web.requests == []
+        np.save(tmp_path / "a.npy", [2])
+        assert dataset()[0].item() == pickle.loads(pickle.dumps(first))[0].item() == 2
+
+
+def test_a_later_run_does_not_trust_a_file_that_has_no_validator(tmp_path):
+    with web_server(tmp_path) as web:
+        web.validator = None
+        for value in (1, 2):
+            np.save(tmp_path / "a.npy", [value])
+            dataset = FileDataset([f"{web.url}/a.npy"], cache_dir=tmp_path / "cache")
+            assert dataset[0].item() == dataset[0].item() == value
+            assert web.gets() == ["a.npy"]
+
+
+def test_the_memory_cache_spares_the_download(web, folder):
+    dataset = FileDataset(photo_urls(web, folder), transform=TRAINING, cache="1MB")
+    torch.testing.assert_close(epoch(dataset), epoch(dataset))
+    assert len(web.gets()) == 12
+
+
+def test_a_loader_of_the_users_gets_the_url_or_a_copy_from_the_cache(web, tmp_path):
+    url = f"{web.url}/array.npy"
+    assert FileDataset([url], loader=str)[0] == url
+    assert stoker.DataLoader(FileDataset([url], loader=str)).concurrency == 1
+    assert FileDataset([url], loader=np.load, cache_dir=tmp_path)[0].tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "arrows", "feather", "jsonl", "jsonl.gz", "tar"])
+def test_records_equal_the_local_ones_and_come_from_the_cache_in_a_later_run(web, folder, tmp_path, kind):
+    def remote():
+        return RecordDataset(f"{web.url}/{kind}/{{0..3}}.{kind}", cache_dir=tmp_path)
+
+    def read(dataset):
+        return list(stoker.DataLoader(dataset, 400, collate_fn=list))
+
+    expected = read(RecordDataset(folder / kind))
+    assert read(remote()) == expected
+    assert web.gets()
+    assert read(remote()) == expected
+    assert web.gets() == []
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "jsonl", "tar"])
+def test_each_of_four_ranks_fetches_little_more_than_its_share(web, folder, tmp_path, monkeypatch, kind):
+    url, seen = f"{web.url}/{kind}/{{0..3}}.{kind}", []
+    share = sum(file.stat().st_size for file in (folder / kind).iterdir()) / 4
+    if kind != "parquet":
+        RecordDataset(url)  # These formats have no index of their own, so it takes one scan to make one.
+    for rank in range(4):
+        web.sent.clear()
+        index_dir = tmp_path / f"index {rank}" if kind == "parquet" else None
+        dataset = RecordDataset(url, cache_dir=tmp_path / str(rank), index_dir=index_dir)
+        with monkeypatch.context() as patch:
+            patch.setattr(ranks.Ranks, "of", lambda group, rank=rank: ranks.Ranks(rank, 4))
+            patch.setattr(ranks.Ranks, "gather", lambda self, value: [value] * 4)
+            seen += [int(n) for batch in epoch(dataset, 16, distributed=True) for n in batch["id"]]
+        assert 0.9 * share < sum(web.sent) <= 1.5 * share
+    assert sorted(seen) == list(range(ROWS))
+
+
+def test_parquet_on_s3_gives_only_the_columns_that_are_asked_for(s3):
+    dataset = RecordDataset("s3://parquet", columns=["id"], storage_options=s3.options)
+    assert [dataset[n] for n in (0, 777, -1)] == [{"id": 0}, {"id": 777}, {"id": ROWS - 1}]
+
+
+def test_records_with_images_a_replaced_file_and_a_server_that_recovers(tmp_path):
+    def write(shade):
+        Image.new("L", (4, 4), shade).save(image := io.BytesIO(), "PNG")
+        for name in "ab":
+            pq.write_table(pa.table({"image": [image.getvalue()] * 2}), tmp_path / f"{name}.parquet", 1)
+
+    write(1)
+    with web_server(tmp_path) as web:
+        dataset = RecordDataset(f"{web.url}/{{a,b}}.parquet")
+        web.faults = iter(["busy"] * 9)
+        with pytest.raises(ConnectionError, match=r"b\.parquet"):
+            dataset[2]
+        assert dataset[2]["image"].getpixel((0, 0)) == 1
+        write(2)
+        with pytest.raises(OSError, match=r"b\.parquet was replaced"):
+            dataset[3]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_tokens_equal_the_local_ones(web, s3, folder, tmp_path, cached):
+    options = {"dtype": "uint16", "overlap": 1, "cache_dir": tmp_path if cached else None}
+    expected = epoch(TokenDataset(folder / "tokens", 20_000, "uint16", overlap=1))
+    over_http = TokenDataset([f"{web.url}/tokens/a.npy", f"{web.url}/tokens/b.bin"], 20_000, **options)
+    for dataset in (over_http, TokenDataset("s3://tokens/*", 20_000, storage_options=s3.options, **options)):
+        torch.testing.assert_close(epoch(dataset), expected)
+    web.gets()
+    epoch(over_http)
+    assert len(web.gets()) == (0 if cached else len(over_http))
+
+
+def test_arguments_that_make_no_sense_are_refused(web):
+    with pytest.raises(ValueError, match="needs a cache_dir"):
+        FileDataset([], cache_limit="1GB")
+    with pytest.raises(ValueError, match="not a URL"):
+        FileDataset([], cache_dir="s3://bucket")
+    with pytest.raises(ValueError, match="For HTTP, storage_options takes"):
+        FileDataset([f"{web.url}/a.jpg"], storage_options={"anon": True})
+    with pytest.raises(FileNotFoundError, match="no folder memory://none"):
+        ImageFolder("memory://none")
+    with pytest.raises(FileNotFoundError, match=r"none\.parquet"):
+        RecordDataset(f"{web.url}/none.parquet")
