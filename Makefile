@@ -2,14 +2,17 @@
 PYTHON ?= python3
 CORE := pyproject.toml CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 
-.PHONY: demo test clean
+.PHONY: demo docs test clean
 
 # The folder goes through the environment, so that no character in its name means anything to the shell.
 demo: export FOLDER := $(value DATA)
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m benchmarks.demo $${FOLDER:+-- "$$FOLDER"}
 
-test: .venv-dev/installed
+docs: .venv-dev/installed
+	.venv-dev/bin/python -m mkdocs build --strict
+
+test: .venv-dev/installed docs
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
@@ -22,4 +25,4 @@ test: .venv-dev/installed
 	touch $@
 
 clean:
-	rm -rf .venv-demo .venv-dev build dist wheelhouse
+	rm -rf .venv-demo .venv-dev build dist site wheelhouse

@@ -45,5 +45,8 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+def test_the_readme_lists_every_page_in_the_order_of_the_site():
+    in_the_site = re.findall(r"- ([\w-]+\.md)", (ROOT / "mkdocs.yml").read_text())
+    in_the_readme = re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text().partition("## Manual")[2])
+    assert in_the_readme == [name for name in in_the_site if name not in ("index.md", "examples.md")]
+    assert {page.name for page in PAGES[1:]} == {*in_the_readme, "index.md"}

@@ -31,7 +31,8 @@ class ImageMaskFolder(ImageDataset):
 
     Args:
         split: Such as "train", for `root/train/images` or `root/images/train`.
-        images, masks: The two folders, if they have other names.
+        images: The folder of images, if it has another name.
+        masks: The folder of masks, if it has another name.
         values: The grey level or the colour that is stored for each class, in order, such as [0, 255]. Or a
             dict of the class number for each. By default a mask's stored numbers are its classes.
         classes: The names of the classes, for `stoker.show`.

@@ -37,7 +37,8 @@ class TableDataset(PairDataset):
             column. By default they are an error.
         dtype: Of the features: float32, float64 or int64. With the last two, values to predict are float64.
         header: The number of the row with the column names, counted from 1, or None if there is none.
-        delimiter, decimal: By default these are taken from the file, where it leaves no doubt.
+        delimiter: The character between cells. By default it is detected, if the file leaves no doubt.
+        decimal: The decimal mark. By default it is detected in the same way.
         quoting: Whether quotes enclose a cell, or are only text. By default the former, if nothing suggests
             that a quote is stray.
     """

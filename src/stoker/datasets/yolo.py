@@ -31,7 +31,8 @@ class YoloDetection(ImageDataset):
 
     Args:
         split: Such as "train", for `root/train/images` or `root/images/train`.
-        images, labels: The two folders, if they have other names. They may be one.
+        images: The folder of images, if it has another name.
+        labels: The folder of labels, if it has another name. It may be the folder of images.
         classes: The names of the classes. By default those in data.yaml or classes.txt.
         background: Keep class 0 for the background, as torchvision's models do, and number the rest from 1.
         masks: Add `masks`, drawn from labels that are polygons.

@@ -57,7 +57,9 @@ class RecordDataset(IndexedDataset):
             mixes more of the large blocks at a time.
         index_dir: Where indexes are kept. By default, in the user's cache folder.
         dotted_keys: For tar shards: whether the names of samples hold dots, as in `TarShards`.
-        storage_options, cache_dir, cache_limit: For URLs, as in `TarShards`.
+        storage_options: For URLs: passed to fsspec. HTTP takes `headers` and `timeout`.
+        cache_dir: For URLs: a local folder that keeps what has been downloaded.
+        cache_limit: The most that `cache_dir` may hold, such as "200GB".
     """
 
     def __init__(

@@ -92,7 +92,9 @@ class TokenDataset(IndexedDataset):
         overlap: How many tokens a window shares with the next. With 1, every token is a target once.
         eos_token_id: The token that ends a document. A sample is then a dict like a `PackedDataset`'s,
             in which a document starts with each window and after each such token.
-        storage_options, cache_dir, cache_limit: For URLs, as in `TarShards`.
+        storage_options: For URLs: passed to fsspec. HTTP takes `headers` and `timeout`.
+        cache_dir: For URLs: a local folder that keeps what has been downloaded.
+        cache_limit: The most that `cache_dir` may hold, such as "200GB".
     """
 
     def __init__(
