@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 import threading
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -20,7 +21,7 @@ import stoker
 from stoker import _native
 from stoker import transforms as T
 from stoker.core import stand_in
-from stoker.deferred import patches, pillow, scope, steps
+from stoker.deferred import images, patches, pillow, scope, steps
 
 JPEG = encoded(picture(size=(320, 240)))
 
@@ -140,6 +141,80 @@ def test_a_cut_file_raises_where_the_user_catches_it(progressive):
     assert "truncated" in in_task(sample)[0] == sample()
 
 
+def test_small_crops_that_wait_for_collation_do_not_hold_their_whole_files(monkeypatch):
+    monkeypatch.setattr(scope, "_MOST_BYTES", 1 << 20)
+
+    def views():
+        image = photo()
+        return [classic.ToTensor()(image.resize((70, 70))).mean(), np.array(image).sum()], image.resize(
+            (9, 9)
+        )
+
+    loader = stoker.DataLoader(
+        Calling(views, 60), 60, collate_fn=lambda _: tracemalloc.get_traced_memory()[0]
+    )
+    in_task(views)
+    tracemalloc.start()
+    try:
+        (held,) = loader
+    finally:
+        tracemalloc.stop()
+    assert held < 60 * 320 * 240 * 3 / 4
+
+
+def test_kept_images_survive_a_ctrl_c_while_they_are_rendered(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    kept = []
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(scope, "load", interrupt)
+        in_task(lambda: kept.extend([photo(), photo()]))
+    assert all(map(images.deferred_pixels, kept)) and kept == [photo(), photo()]
+    scope._ON_TOUCH.release()
+    assert images.MEMORY not in vars(Image.Image)
+
+
+def test_a_loader_that_a_task_reads_from_goes_on_working_outside_it(tmp_path):
+    picture().save(path := tmp_path / "photo.bmp")
+    steps = T.Compose([T.Resize((70, 70)), T.ToTensor()])
+    inner = iter(stoker.DataLoader(stoker.datasets.FileDataset([path] * 2, transform=steps)))
+    (first, started), _ = in_task(lambda: (next(inner), scope._running.deferral._started))
+    assert not started and summary(next(inner)) == summary(first)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "P"])
+def test_pixel_access_reads_writes_and_outlives_a_closed_image(mode):
+    def sample():
+        closed, edited = [Image.open(io.BytesIO(encoded(picture(mode=mode), "PNG"))) for _ in range(2)]
+        source, target = closed.load(), edited.load()
+        closed.close()
+        for x in range(9):
+            target[x, 0] = source[50, x]
+        return edited, source[3, 4]
+
+    ours, usage = in_task(sample)
+    assert summary(ours) == summary(sample()) and usage.native_images == 2
+
+
+def test_an_image_that_is_cut_into_patches_is_rendered_once(rendered):
+    def patches():
+        image = photo()
+        return [np.array(image.crop((x, y, x + 16, y + 16))) for x in range(0, 160, 16) for y in (0, 16)]
+
+    assert len(rendered(patches)) <= 5 and summary(in_task(patches)[0]) == summary(patches())
+
+
+def test_every_stand_in_passes_its_trial():
+    def differences():
+        photo()
+        stand_ins = [one for one in gc.get_objects() if type(one) is stand_in.StandIn]
+        return {one._name: one._compare() for one in stand_ins if "." in one._name}
+
+    found, _ = in_task(differences)
+    assert len(found) > 40 and {name: how for name, how in found.items() if how} == {}
+
+
 def test_a_function_that_the_user_has_patched_stays_theirs(monkeypatch):
     monkeypatch.setattr(Image.Image, "resize", lambda image, *_: "mine")
     assert in_task(lambda: photo().resize((70, 70)))[0] == "mine"
@@ -237,8 +312,17 @@ def test_explain_and_stats_say_what_ran_and_what_would_gain_most(sample, phrases
     assert all(phrase in str(loader.stats()) for phrase in phrases[:-1])
 
 
-def test_a_pipeline_that_is_deferred_to_its_end_needs_no_advice():
-    _, usage = in_task(lambda: classic.ToTensor()(photo().resize((70, 70))))
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda: classic.ToTensor()(photo().resize((70, 70))),
+        lambda: classic.ToTensor()(photo().resize((400, 400))),
+        lambda: np.array(Image.open(io.BytesIO(encoded(picture(mode="P"), "PNG")))),
+    ],
+    ids=["smaller", "larger", "mask"],
+)
+def test_a_pipeline_that_is_deferred_to_its_end_needs_no_advice(sample):
+    _, usage = in_task(sample)
     assert usage.native_share == 1 and usage.advice() is None
 
 

@@ -157,8 +157,12 @@ ON_TENSORS = [
 
 def attempt(call):
     try:
-        return call()
+        result = call()
+        # Pillow 11.0 raises AttributeError for a closed file, which NumPy takes for "not an array".
+        return "closed" if isinstance(result, np.ndarray) and result.dtype == object else result
     except Exception as error:
+        if "numpy.object_" in str(error) or "no attribute 'seek'" in str(error):
+            return "closed"
         return type(error), re.sub("0x[0-9a-f]+", "", str(error))
 
 

@@ -13,7 +13,7 @@ class DeferralEnd(NamedTuple):
     place: str
     #: Whether the image stays an image, so that Pillow does this step and perhaps the later ones.
     stays_image: bool
-    #: Whether no step had made the image smaller than its file.
+    #: Whether the image still had the size of its file.
     whole_file: bool
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from stoker.base.usage import DeferralEnd
 from stoker.deferred.pixels import DeferredPixels
 
 _TRANSFORMS = ("torchvision.transforms", "stoker.transforms")
-_LIBRARIES = ("PIL.", "torch.", "torchvision.", "transformers.", "numpy", "stoker.", "contextlib")
+_LIBRARIES = ("PIL.", "torch.", "torchvision.", "transformers.", "timm.", "numpy", "stoker.", "contextlib")
 _ENTRIES = (".forward", ".transform", ".__call__", "._operate")
 _CONTAINERS = ("Compose", "Container", "Lambda", "RandomApply", "RandomChoice", "RandomOrder")
 _PLAIN_NAMES = {"Image.__array_interface__": "numpy.array"}

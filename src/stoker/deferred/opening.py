@@ -13,6 +13,7 @@ from stoker.core.libraries import DECODERS
 from stoker.core.program import MAX_SIDE
 from stoker.core.sources import CHANNELS, Request, load_once, open_files, to_pillow
 from stoker.core.stand_in import StandIn, noise
+from stoker.deferred.access import LazyAccess
 from stoker.deferred.images import copy_of_info, defer, deferred_pixels, load, new_image, postpone
 from stoker.deferred.masks import Mask, mask_of
 from stoker.deferred.patches import Hook, Patch
@@ -23,34 +24,10 @@ _Jpeg, _Png, _Webp = JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile,
 _WEBP_FRAME = "_WebPImageFile__loaded"
 
 
-class _PixelAccess:
-    """What `load` returns. Most callers drop it, so it renders the image only when it is used."""
-
-    def __init__(self, image: Image.Image) -> None:
-        self._image = image
-        self._access: Any = None
-
-    def _real(self) -> Any:
-        if self._access is None:
-            self._access = self._image.im.pixel_access(self._image.readonly)
-        return self._access
-
-    def __getitem__(self, position: Any) -> Any:
-        return self._real()[position]
-
-    def __setitem__(self, position: Any, value: Any) -> None:
-        self._real()[position] = value
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real(), name)
-
-
 def load_image(image: Image.Image) -> Any:
     if image.palette is not None and image.palette.dirty:  # Pillow's `load` puts a new palette into effect.
         load(image)
-    return (
-        NotImplemented if deferred_pixels(image) is None and mask_of(image) is None else _PixelAccess(image)
-    )
+    return NotImplemented if deferred_pixels(image) is None and mask_of(image) is None else LazyAccess(image)
 
 
 def load_file(image: ImageFile.ImageFile) -> Any:
@@ -63,9 +40,7 @@ def load_file(image: ImageFile.ImageFile) -> Any:
             _count_as_pillows(image)
         return NotImplemented
     _finish_loading(image)
-    return _PixelAccess(
-        postpone(image, Mask.of(image, pixels)) if image.mode == "P" else defer(image, pixels)
-    )
+    return LazyAccess(postpone(image, Mask.of(image, pixels)) if image.mode == "P" else defer(image, pixels))
 
 
 def is_untouched(image: Any) -> bool:
@@ -103,12 +78,15 @@ def _read(image: Any, mode: str | None, content: bytes | None = None) -> Deferre
         if image.decoderconfig[1:] != (0,) or min(image.size) < 3:
             return None
         draft = image.width - 1, image.height - 1  # `draft` has rounded the size up.
+    deferral = current.context.deferral
+    deferral.make_room(3 * image.width * image.height)
     content = content or _content_of(image)
     by_pillow = functools.partial(_by_pillow, content, mode, draft)
     (file,) = open_files([Request(content, CHANNELS[mode] if mode else 0, False, by_pillow, draft)])
     if file is None or file.shape != (image.height, image.width, CHANNELS.get(mode or image.mode, 1)):
         return None
-    pixels = DeferredPixels(file, file.shape, current.context.deferral.reuse)
+    is_mask = image.mode == "P"  # How often a mask is rendered says nothing of the photos around it.
+    pixels = DeferredPixels(file, file.shape, None if is_mask else deferral.reuse)
     if not file.native.is_sound:
         try:
             pixels.array()  # Only decoding tells, the first time that a PNG or WebP file is seen.

@@ -21,6 +21,7 @@ from stoker.deferred.images import (
     image_over,
     is_plain_image,
     is_worth_the_core,
+    load,
     new_image,
     program_of,
 )
@@ -49,6 +50,8 @@ _ENHANCERS: dict[int, Any] = {
     op.SATURATION: ImageEnhance.Color,
     op.SHARPNESS: ImageEnhance.Sharpness,
 }
+# Pillow cuts an image into patches faster than the core can be started for each.
+_MOST_SMALL_CROPS = 4
 
 _HOOKS: list[tuple[Any, str, Hook]] = []
 
@@ -171,6 +174,10 @@ def _crop(self: Image.Image, box: Any = None) -> Any:
     size = _as_size((right - left, bottom - top))
     if size is None or size[0] * size[1] > (Image.MAX_IMAGE_PIXELS or np.inf):
         return NotImplemented
+    if not is_worth_the_core(*size) and (pixels := deferred_pixels(self)) is not None:
+        pixels.small_crops += 1
+        if pixels.small_crops > _MOST_SMALL_CROPS:
+            load(self)
     return derive(self, (op.WINDOW, top, left, size[1], size[0]), lambda image: image.crop(edges), size=size)
 
 

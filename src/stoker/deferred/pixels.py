@@ -35,7 +35,17 @@ class Reuse:
 class DeferredPixels:
     """Their values never change, so any number of images may share them."""
 
-    __slots__ = ("_by_pillow", "_depth", "_reuse", "_source", "_uses", "instruction", "parent", "shape")
+    __slots__ = (
+        "_by_pillow",
+        "_depth",
+        "_reuse",
+        "_source",
+        "_uses",
+        "instruction",
+        "parent",
+        "shape",
+        "small_crops",
+    )
 
     def __init__(
         self, source: File | Pixels | None, shape: tuple[int, ...], reuse: Reuse | None = None
@@ -46,7 +56,7 @@ class DeferredPixels:
         self.instruction: Instruction = ()
         self._source, self._reuse = source, reuse
         self._by_pillow: ByPillow = Image.Image.copy
-        self._uses = self._depth = 0
+        self._uses = self._depth = self.small_crops = 0
 
     def then(self, instruction: Instruction, shape: tuple[int, ...], by_pillow: ByPillow) -> "DeferredPixels":
         if self._depth >= _MAX_DEPTH:
@@ -96,9 +106,17 @@ class DeferredPixels:
         assert self.parent is not None
         return self._by_pillow(self.parent._replay())
 
-    def covers_file(self) -> bool:
-        """Whether no step so far has made the image smaller than its file."""
+    @property
+    def area(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def root(self) -> "DeferredPixels":
         root = self
         while root.parent is not None:
             root = root.parent
-        return root._reuse is not None and self.shape[0] * self.shape[1] >= root.shape[0] * root.shape[1]
+        return root
+
+    def covers_file(self) -> bool:
+        """Whether these are a photo's pixels at the size of its file."""
+        root = self.root()
+        return root._reuse is not None and self.area == root.area

@@ -11,7 +11,8 @@ from PIL import Image, ImageFile
 
 from stoker.base.context import current
 from stoker.deferred import pillow, torchvision, transformers
-from stoker.deferred.images import MEMORY, RenderOnTouch, load
+from stoker.deferred.images import MEMORY, RenderOnTouch, deferred_pixels, load
+from stoker.deferred.masks import mask_of
 from stoker.deferred.patches import Patch, Patches
 from stoker.deferred.pixels import Reuse
 
@@ -19,6 +20,8 @@ from stoker.deferred.pixels import Reuse
 LEAST_PIXELS = 96 * 96
 #: After `_PATIENCE` tasks in which deferral gained nothing, only one task in `_PERIOD` tries it.
 _PATIENCE, _PERIOD = 4, 32
+#: The files that deferred crops hold on to would take about this much at most, if all were decoded.
+_MOST_BYTES = 64 << 20
 
 
 class Deferral:
@@ -30,11 +33,14 @@ class Deferral:
         self.images: list[weakref.ref[Image.Image]] = []
         #: The tasks since the last one in which the core did work for a stand-in.
         self.idle_tasks = 0
+        self._opened_bytes = 0
         self._watches = self._started = self._saw_small_image = False
+        self._context = current.context
         self._outer: tuple[Deferral | None, Deferral | None] = None, None
 
     def __enter__(self) -> None:
-        self._outer = _running.deferral, current.context.deferral
+        self._context = current.context
+        self._outer = _running.deferral, self._context.deferral
         _running.deferral = self
         self._watches = self.idle_tasks < _PATIENCE or not self.idle_tasks % _PERIOD
         self.idle_tasks += 1
@@ -42,13 +48,28 @@ class Deferral:
             _WATCH.hold()
 
     def notice(self, width: int, height: int) -> None:
-        if self._started or not self._watches or not current.context.fuse:
+        # A loader that the task reads from has a context of its own, which outlives this task.
+        if not self._watches or current.context is not self._context or not self._context.fuse:
             return
         if width * height < LEAST_PIXELS:
             self._saw_small_image = True
         else:
+            self._watches = False
+            _WATCH.release()
+            _ON_TOUCH.hold()
             _STAND_INS.hold()
-            self._started, current.context.deferral = True, self
+            self._started, self._context.deferral = True, self
+
+    def make_room(self, decoded_bytes: int) -> None:
+        """Before a file is opened. A deferred crop holds its whole file, where Pillow's holds only itself."""
+        self._opened_bytes += decoded_bytes
+        if self._opened_bytes > _MOST_BYTES:
+            alive = [image for reference in self.images if (image := reference()) is not None]
+            self._opened_bytes, self.images = decoded_bytes, list(map(weakref.ref, alive))
+            for image in alive:
+                pixels = mask.indices if (mask := mask_of(image)) else deferred_pixels(image)
+                if pixels is not None and pixels.area < pixels.root().area:
+                    load(image)
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -56,12 +77,15 @@ class Deferral:
             while self.images:
                 if (image := self.images.pop()()) is not None:
                     load(image)
+            if self._started:
+                _ON_TOUCH.release()  # It stays after a Ctrl-C in that loop, for the images that are left.
         finally:
-            _running.deferral, current.context.deferral = self._outer
+            _running.deferral, self._context.deferral = self._outer
             if self._started:
                 _STAND_INS.release()
+                self.images, self._opened_bytes = [], 0
             elif self._saw_small_image:
-                current.context.timer.used().small_images = True
+                self._context.timer.used().small_images = True
             if self._watches:
                 _WATCH.release()
             self._started = self._saw_small_image = False
@@ -110,7 +134,6 @@ def _watches() -> Iterator[Patch]:
 
 
 def _stand_ins() -> Iterator[Patch]:
-    yield Patch(Image.Image, MEMORY, RenderOnTouch())
     yield from pillow.patches()
     if "torchvision.transforms.functional" in sys.modules:
         yield from torchvision.patches()
@@ -118,3 +141,4 @@ def _stand_ins() -> Iterator[Patch]:
 
 
 _WATCH, _STAND_INS = Patches(_watches), Patches(_stand_ins)
+_ON_TOUCH = Patches(lambda: [Patch(Image.Image, MEMORY, RenderOnTouch())])

@@ -29,7 +29,7 @@ def tensor_from_array(array: npt.NDArray[Any]) -> torch.Tensor:
 
 
 def tensor_from_pillow(image: PIL.Image.Image) -> torch.Tensor:
-    array = np.array(image)
+    array = np.array(image).reshape(image.height, image.width, len(image.getbands()))
     # Pillow's true is the byte 255, which torch's is not.
     return tensor_from_array(array.view(np.uint8) != 0 if image.mode == "1" else array)
 
