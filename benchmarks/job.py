@@ -38,8 +38,8 @@ class Row:
 
     @property
     def ratio(self) -> float:
-        """The median over the rounds. Above 1, Stoker is ahead: more samples, less time or memory."""
-        ratio = median(ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True))
+        """Of the two sides' medians. Above 1, Stoker is ahead: more samples, less time or memory."""
+        ratio = median(self.ours) / median(self.theirs)
         return ratio if self.unit == RATE else 1 / ratio
 
 

@@ -95,8 +95,8 @@ def test_a_side_that_fails_is_named(measure, cause):
         take_turns({"sound": lambda: int, "broken": lambda: measure}, rounds=1)
 
 
-def test_a_ratio_is_the_median_of_the_rounds_and_above_one_when_ahead():
-    assert Row("speed", [10, 40, 90], [10, 10, 30]).ratio == 3
+def test_a_ratio_is_that_of_the_figures_beside_it_and_above_one_when_ahead():
+    assert Row("speed", [10, 40, 90], [10, 10, 30]).ratio == 4
     assert Row("time", [1], [4], unit="s").ratio == 4
 
 
