@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from stoker import system
+
 
 def _quota(root: Path, membership: Path) -> float:
     """The tightest CPU limit of this process's control groups, of version 2 or 1."""
@@ -23,7 +25,7 @@ def _quota(root: Path, membership: Path) -> float:
 
 def usable_cpus(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """This rank's share of the CPUs that affinity and the container allow."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = system.allowed_cpus()
     ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "")
     if "LOCAL_WORLD_SIZE" not in os.environ and (own := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
         allowed, ranks = min(allowed, int(own)), ""  # Slurm has shared them out already.

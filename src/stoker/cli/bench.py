@@ -10,6 +10,7 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
+from stoker import system
 from stoker.base.cpus import usable_cpus
 from stoker.base.extras import require
 from stoker.base.progress import progress_bar
@@ -36,7 +37,7 @@ def run(options: Namespace) -> Outcome:
     most = min(cpus, _MOST_WORKERS)
     workers = sorted(set(options.workers or (most // 2, most)))
     count = options.samples or options.batch_size * _BATCHES_A_WORKER * max(*workers, 1)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = system.physical_memory()
     # Each worker has two batches of floats under way.
     if (needed := 2 * max(*workers, 1) * min(options.batch_size, count) * 12 * options.size**2) > memory / 2:
         raise UsageError(

@@ -1,12 +1,12 @@
 """Replacing other libraries' functions for as long as some task needs that, and no longer."""
 
 import functools
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from stoker import system
 from stoker.base.context import current
 from stoker.compat.definitions import home_of
 from stoker.core.stand_in import StandIn, Trial
@@ -31,7 +31,7 @@ class Patches:
         self._modules = 0
         self._holders = 0
         self._renew_lock()
-        os.register_at_fork(after_in_child=self._renew_lock)
+        system.at_fork(after_in_child=self._renew_lock)
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()

@@ -5,7 +5,6 @@ of the name and the content. An entry that was cut short or damaged fails that c
 writing needs neither a rename nor a flush. The file `used` holds the bytes that the entries take.
 """
 
-import fcntl
 import hashlib
 import os
 import re
@@ -16,6 +15,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from stoker import system
 from stoker.base.context import current
 
 VERSION = 1
@@ -49,7 +49,7 @@ class DiskCache:
     def peek(self, key: str) -> bytes | None:
         path = self._path(key)
         try:
-            with open(path, "rb", buffering=0) as file:
+            with open(system.open_file(path), "rb", buffering=0) as file:
                 data = file.read(max(os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES, 0))
                 if file.read(_CHECKSUM_BYTES) != _checksum(path, data):
                     return None
@@ -67,7 +67,7 @@ class DiskCache:
         path = self._path(key)
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            entry = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+            entry = system.open_file(path, writable=True)
         except OSError as error:
             self._warn(error)
             return fetch()
@@ -101,7 +101,7 @@ class DiskCache:
                 if used is None or used + _on_disk(size) > self.limit:
                     used = self._make_room(int(self.limit * _KEPT_SHARE) - _on_disk(size))
                 # Counted first, so a writer that is killed leaves the count too high, never too low.
-                os.pwrite(ledger, b"%020d" % (used + _on_disk(size)), 0)
+                system.write_at(ledger, [b"%020d" % (used + _on_disk(size))], 0)
                 os.ftruncate(entry, size)
             with open(entry, "wb", closefd=False) as file:
                 file.write(data)
@@ -131,9 +131,9 @@ class DiskCache:
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
-        ledger = os.open(os.path.join(self.folder, "used"), os.O_RDWR | os.O_CREAT, 0o666)
+        ledger = system.open_file(os.path.join(self.folder, "used"), writable=True)
         try:
-            fcntl.flock(ledger, fcntl.LOCK_EX)
+            system.lock_file(ledger)
             yield ledger
         finally:
             _unlock_and_close(ledger)
@@ -155,19 +155,16 @@ def _on_disk(size: int) -> int:
 
 
 def _read_used(ledger: int) -> int | None:
-    text = os.pread(ledger, 20, 0)
+    text = system.read_at(ledger, 20, 0)
     return int(text) if len(text) == 20 and text.isdigit() else None
 
 
 def _wait_for(entry: int) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            return fcntl.flock(entry, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(_POLL_SECONDS)
+    while not system.lock_file(entry, wait=False) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
 def _unlock_and_close(descriptor: int) -> None:
-    fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that was forked meanwhile would keep the lock.
+    system.unlock_file(descriptor)  # A child that was forked meanwhile would keep the lock.
     os.close(descriptor)

@@ -1,26 +1,19 @@
 """Memory that several processes see, and that leaves nothing behind however they end."""
 
-import ctypes
-import mmap
 import os
-import tempfile
-from multiprocessing.reduction import DupFd
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-# Python's mmap keeps a descriptor open for each mapping, and a user may keep any number of batches.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+from stoker import system
 
 
 class _Mapping:
     """The base of an array: unmaps when the last view of it dies."""
 
-    _unmap = _libc.munmap  # Module globals may be gone by the time the interpreter collects this.
+    # Module globals may be gone by the time the interpreter collects this.
+    _unmap = staticmethod(system.unmap_memory)
 
     def __init__(self, address: int, size: int, writable: bool) -> None:
         self._span = (address, size)
@@ -34,18 +27,12 @@ def map_file(
     fd: int, size: int, private: bool = False, *, offset: int = 0, writable: bool = True
 ) -> npt.NDArray[np.uint8]:
     """Map a file. The descriptor may be closed afterwards."""
-    sharing = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE * writable, sharing, fd, offset)
-    if address == -1:
-        raise MemoryError(f"Out of memory: cannot map {size:,} bytes ({os.strerror(ctypes.get_errno())}).")
+    # Python's mmap keeps a descriptor open for each mapping, and a user may keep any number of batches.
+    try:
+        address = system.map_memory(fd, size, offset, private, writable)
+    except OSError as error:
+        raise MemoryError(f"Out of memory: cannot map {size:,} bytes ({error.strerror}).") from None
     return np.asarray(_Mapping(address, size, writable))
-
-
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("stoker")  # Not bound by the size of /dev/shm.
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 class SharedMemory:
@@ -55,9 +42,7 @@ class SharedMemory:
     _close = staticmethod(os.close)
 
     def __init__(self, size: int, fd: int | None = None) -> None:
-        self.fd = _nameless_file() if fd is None else fd
-        if fd is None:
-            os.ftruncate(self.fd, size)
+        self.fd = system.nameless_file(size) if fd is None else fd
         self.array = map_file(self.fd, size)
 
     def close_descriptor(self) -> None:
@@ -69,7 +54,7 @@ class SharedMemory:
     __del__ = close_descriptor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _attach, (len(self.array), DupFd(self.fd))
+        return _attach, (len(self.array), system.inheritable(self.fd))
 
 
 def _attach(size: int, descriptor: Any) -> SharedMemory:

@@ -1,6 +1,5 @@
 """A few large blocks of bytes, in memory that threads and processes share, so that each is made once."""
 
-import fcntl
 import os
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from stoker import system
 from stoker.storage.shared import SharedMemory, map_file
 
 Bytes = npt.NDArray[np.uint8]
@@ -71,12 +71,12 @@ class Slots:
         process = self._processes.get(pid) or self._processes.setdefault(pid, _Process())
         while True:
             with process.lock:
-                fcntl.lockf(fd, fcntl.LOCK_SH, 1)
+                system.lock_byte(fd, 0, shared=True)
                 try:
                     if held := self._held(process, wanted, parse):
                         use(held)
                 finally:
-                    fcntl.lockf(fd, fcntl.LOCK_UN, 1)
+                    system.unlock_byte(fd, 0)
             if len(held) == len(wanted):
                 return
             wanted.difference_update(held)
@@ -123,9 +123,7 @@ class Slots:
         with process.lock:
             if block in process.making:
                 return False
-            try:
-                fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, block + 1)
-            except (BlockingIOError, PermissionError):
+            if not system.lock_byte(fd, block + 1, wait=False):
                 return False
             process.making[block] = threading.Event()
         try:
@@ -133,25 +131,25 @@ class Slots:
                 self._write(process, block, memoryview(make(block)).cast("B"))
         finally:
             with process.lock:
-                fcntl.lockf(fd, fcntl.LOCK_UN, 1, block + 1)
+                system.unlock_byte(fd, block + 1)
                 process.making.pop(block).set()
         return True
 
     def _write(self, process: _Process, block: int, data: memoryview) -> None:
         fd, table = self._memory.fd, self._table
         with process.lock:
-            fcntl.lockf(fd, fcntl.LOCK_EX, 1)
+            system.lock_byte(fd, 0)
             try:
                 slot, done = int(np.argmin(self._read)), 0
                 # The slot is marked empty first, in case this process dies before it is whole.
                 self._changes[0] += 1
                 table[slot, _WRITTEN], table[slot, _BLOCK] = self._changes[0], 0
                 while done < len(data):
-                    done += os.pwrite(fd, data[done:], (slot + 1) * _STRIDE + done)
+                    done += system.write_at(fd, [data[done:]], (slot + 1) * _STRIDE + done)
                 table[slot, _SIZE], self._read[slot] = done, time.monotonic_ns()
                 table[slot, _BLOCK] = block + 1
             finally:
-                fcntl.lockf(fd, fcntl.LOCK_UN, 1)
+                system.unlock_byte(fd, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is starting shares the memory. Any other pickle may outlive it, and starts empty.

@@ -1,4 +1,4 @@
-"""Byte strings by key, in memory that threads and processes share without a lock.
+"""Byte strings by key, in memory that threads and processes share and read without a lock.
 
 Records are only ever added. Each starts with its key's digest and eight links, which make the records a
 tree that is searched by three bits of the digest a level. A record is linked only once it is whole, so a
@@ -8,6 +8,7 @@ writer that dies costs some room and nothing else.
 import hashlib
 import os
 import struct
+import threading
 from collections.abc import Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Self
@@ -15,12 +16,14 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from stoker import system
 from stoker.storage.shared import SharedMemory
 
 _LINKS = 8
 _HEADER = struct.Struct(f"={_LINKS * 8}x3Q")  # The links, the digest's two halves, the content's length.
 _DIGEST = struct.Struct("=2Q")
-_ROOT_SIZE = _LINKS * 8  # The root is links alone.
+# The root is links, and then a word that counts the bytes of all records.
+_USED, _ROOT_SIZE = _LINKS, (_LINKS + 1) * 8
 
 
 class Store:
@@ -28,9 +31,9 @@ class Store:
 
     def __init__(self, capacity: int, memory: SharedMemory | None = None) -> None:
         self.capacity = capacity
-        if memory is None:
-            memory = SharedMemory(max(capacity, _ROOT_SIZE) // 8 * 8)
-            os.lseek(memory.fd, _ROOT_SIZE, os.SEEK_SET)
+        memory = memory or SharedMemory(max(capacity, _ROOT_SIZE) // 8 * 8)
+        #: By process, since a fork copies a lock as it is held.
+        self._locks: dict[int, threading.Lock] = {}
         self._memory = memory
         self._words = memory.array.data.cast("Q")
         self._bytes = np.frombuffer(memory.array.data.toreadonly(), np.uint8)
@@ -49,20 +52,29 @@ class Store:
         if self._find(digest)[0]:
             return True
         size = sum(memoryview(piece).nbytes for piece in pieces)
-        room = _HEADER.size + -(-size // 8) * 8
-        last_start = len(self._bytes) - room
-        if os.lseek(fd, 0, os.SEEK_CUR) > last_start:
+        if not (record := self._reserve(_HEADER.size + -(-size // 8) * 8)):
             return False
-        # All processes share the file's position, and a relative seek is atomic: it reserves the room.
-        record = os.lseek(fd, room, os.SEEK_CUR) - room
-        if record > last_start:
-            return False
-        if os.pwritev(fd, [_HEADER.pack(*digest, size), *pieces], record) < _HEADER.size + size:
+        if system.write_at(fd, [_HEADER.pack(*digest, size), *pieces], record) < _HEADER.size + size:
             return False
         found, link = self._find(digest)
         if not found:
             self._words[link] = record  # Of two writers that race for a link, one loses its record.
         return True
+
+    def _reserve(self, room: int) -> int:
+        """The offset of this many bytes that nobody else gets, or 0."""
+        words, most_used = self._words, len(self._bytes) - _ROOT_SIZE - room
+        if words[_USED] > most_used:
+            return 0
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            system.lock_byte(self._memory.fd, 0)
+            try:
+                if (used := words[_USED]) > most_used:
+                    return 0
+                words[_USED] = used + room
+            finally:
+                system.unlock_byte(self._memory.fd, 0)
+        return _ROOT_SIZE + used
 
     def _find(self, digest: tuple[int, int]) -> tuple[int, int]:
         """The offset of a record, or 0 and the word in which its link belongs."""

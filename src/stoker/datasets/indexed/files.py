@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from stoker import system
 from stoker.base.concurrency import in_threads
 from stoker.base.recent import Recent
 from stoker.datasets.scan import files_under, is_litter
@@ -94,7 +95,7 @@ class File(NamedTuple):
         if self.remote is not None:
             return self.remote.client.read_span(self.remote.url, self.remote.version, start, stop)
         with self.open() as file:
-            return os.pread(file.fileno(), stop - start, start)
+            return system.read_at(file.fileno(), stop - start, start)
 
     def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
         """Of a remote file, side by side."""
@@ -130,7 +131,7 @@ class OpenFiles:
 
     def read(self, file: File, start: int, stop: int) -> bytes:
         descriptor = self._open.get(file, _descriptor)
-        return os.pread(descriptor.fileno(), stop - start, start)
+        return system.read_at(descriptor.fileno(), stop - start, start)
 
     def map(self, file: File) -> npt.NDArray[np.uint8]:
         return self._mapped.get(file, File.map)

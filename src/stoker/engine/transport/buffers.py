@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-import os
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
+from stoker import system
 from stoker.base.context import allocate_plainly
 from stoker.collate.default import SMALL_BATCH_BYTES
 from stoker.storage.shared import SharedMemory
@@ -60,7 +60,7 @@ def _count_fork() -> None:
     Lease.forks += 1
 
 
-os.register_at_fork(before=_count_fork, after_in_parent=_count_fork)
+system.at_fork(before=_count_fork, after_in_parent=_count_fork)
 
 
 @dataclass

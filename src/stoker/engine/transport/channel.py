@@ -1,7 +1,6 @@
 """Messages and descriptors over one socket a worker, so that a killed worker can block no other."""
 
 import contextlib
-import errno
 import os
 import socket
 import struct
@@ -9,10 +8,11 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 
-_LENGTH = struct.Struct("<Q")
+from stoker import system
+
+# The sizes of a message and of what it says of its descriptors, which follow in this order.
+_HEADER = struct.Struct("<QI")
 _READ_SIZE = 1 << 16
-_MOST_DESCRIPTORS = 64
-_TRUNCATED = int(socket.MSG_CTRUNC)
 
 _trainer_ends: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
@@ -23,7 +23,7 @@ def _close_trainer_ends() -> None:
         end.close()
 
 
-os.register_at_fork(after_in_child=_close_trainer_ends)
+system.at_fork(after_in_child=_close_trainer_ends)
 
 
 class Channel:
@@ -40,16 +40,18 @@ class Channel:
     @classmethod
     def open(cls) -> tuple["Channel", socket.socket]:
         """The trainer's channel, and the socket for the worker's."""
-        ours, theirs = socket.socketpair()
+        ours, theirs = system.socket_pair()
         ours.setblocking(False)
         _trainer_ends.add(ours)
         return cls(ours), theirs
 
     def send(self, message: bytes, descriptors: Sequence[int] = ()) -> None:
-        self.unsent += _LENGTH.pack(len(message))
+        description = system.describe_descriptors(descriptors) if descriptors else b""
+        self.unsent += _HEADER.pack(len(message), len(description))
         self.unsent += message
         if descriptors:
-            del self.unsent[: socket.send_fds(self.socket, [self.unsent], descriptors)]
+            self.unsent += description
+            del self.unsent[: system.send(self.socket, self.unsent, descriptors)]
         self.flush()
 
     def flush(self) -> None:
@@ -64,26 +66,29 @@ class Channel:
     def receive(self) -> list[bytearray]:
         """Read once, and give the messages that are now whole."""
         try:
-            data, descriptors, flags, _ = socket.recv_fds(self.socket, _READ_SIZE, _MOST_DESCRIPTORS)
+            data, descriptors = system.receive(self.socket, _READ_SIZE)
         except BlockingIOError:
             return []
         except ConnectionError:
-            data, descriptors, flags = b"", [], 0
+            data, descriptors = b"", []
         self.descriptors += descriptors
-        if flags & _TRUNCATED:
-            raise OSError(
-                errno.EMFILE, "Too many open files to take a batch from a worker: raise `ulimit -n`."
-            )
         self.ended = not data
         received = self._received
         received += data
         messages = []
-        while len(received) >= _LENGTH.size:
-            end = _LENGTH.size + _LENGTH.unpack_from(received)[0]
-            if len(received) < end:
+        while len(received) >= _HEADER.size:
+            size, described = _HEADER.unpack_from(received)
+            end = _HEADER.size + size
+            if len(received) < end + described:
                 break
-            messages.append(received[_LENGTH.size : end])
-            del received[:end]
+            if described:
+                try:
+                    self.descriptors += system.take_descriptors(received[end : end + described])
+                except ConnectionError:  # The message is lost with its worker, and the task runs again.
+                    self.ended = True
+                    break
+            messages.append(received[_HEADER.size : end])
+            del received[: end + described]
         return messages
 
     def close(self) -> None:

@@ -4,15 +4,14 @@ import dataclasses
 import faulthandler
 import os
 import pickle
-import select
 import signal
 import socket
-import threading
 import time
 from typing import Any, cast
 
 import torch
 
+from stoker import system
 from stoker.base.context import TaskContext, WorkerInfo, current
 from stoker.collate.default import stack_tensors
 from stoker.compat.torch_data import become_worker
@@ -31,11 +30,10 @@ from stoker.storage.shared import SharedMemory
 #: A worker's status lies in shared memory, where it outlives the worker. Its stack is written after it.
 STACK_OFFSET = 64
 STATUS_SIZE = 1 << 16
-#: Ignored by default, so harmless before the handler is set, and not one that job schedulers use.
-STACK_SIGNAL = signal.SIGURG
 
 # An idle worker leaves by itself in this time, flushing its files.
 _GRACE_SECONDS = 0.25
+_WATCH_SECONDS = 1.0
 
 
 def status_words(memory: SharedMemory) -> Status:
@@ -45,7 +43,7 @@ def status_words(memory: SharedMemory) -> Status:
 def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_seed: int) -> None:
     end.setblocking(True)
     _leave_signals_to_the_trainer(memory)
-    threading.Thread(target=_exit_with_the_trainer, args=(end,), daemon=True).start()
+    system.start_background_thread(lambda: _exit_with_the_trainer(end))
     torch.set_num_threads(1)
     seed_as_torch_worker(base_seed, number)
     current.context = TaskContext()  # The fork may have been made inside another loader's task.
@@ -59,7 +57,7 @@ def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_
         for _, returned in messages:
             pool.returned += returned
         for task, _ in messages:
-            if _hung_up(end, 0):
+            if system.has_hung_up(end, 0):
                 return
             _answer(task, worker, job, pool, channel, status)
 
@@ -124,17 +122,11 @@ def _leave_signals_to_the_trainer(memory: SharedMemory) -> None:
     signal.set_wakeup_fd(-1)
     faulthandler.disable()  # The trainer reports a crash.
     os.lseek(memory.fd, STACK_OFFSET, os.SEEK_SET)
-    faulthandler.register(STACK_SIGNAL, memory.fd, all_threads=False)
-
-
-def _hung_up(end: socket.socket, milliseconds: int | None) -> bool:
-    watch = select.poll()
-    watch.register(end, select.POLLHUP)
-    return bool(watch.poll(milliseconds))
+    system.dump_stack_on_request(memory.fd)
 
 
 def _exit_with_the_trainer(end: socket.socket) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [STACK_SIGNAL])  # It is the main thread's stack that is wanted.
-    _hung_up(end, None)
+    while not system.has_hung_up(end, _WATCH_SECONDS):
+        pass
     time.sleep(_GRACE_SECONDS)
     os._exit(0)

@@ -1,16 +1,15 @@
 """Workers as processes, seen from the trainer."""
 
 import contextlib
-import os
 import pickle
-import select
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
 
+from stoker import system
 from stoker.base.attributes import parts
 from stoker.base.timer import StageTimer
 from stoker.engine.config import Config, Job
@@ -128,17 +127,16 @@ class ProcessExecutor(Executor):
                 worker.channel.send(pickle.dumps((task, [returned.popleft() for _ in range(len(returned))])))
 
     def poll(self, timeout: float) -> Sequence[Result | WorkerExit]:
-        watch = select.poll()
         with self._lock:
-            for worker in self._workers.values():
-                writing = select.POLLOUT if worker.channel.unsent else 0
-                watch.register(worker.channel.socket, select.POLLIN | writing)
-                watch.register(worker.process.sentinel, select.POLLIN)
-        ready = dict(watch.poll(timeout * 1000))
+            watched = [
+                (worker.channel.socket.fileno(), bool(worker.channel.unsent), worker.process.sentinel)
+                for worker in self._workers.values()
+            ]
+        ready = system.wait(watched, timeout)
         with self._lock:
             return self._events(ready)
 
-    def _events(self, ready: dict[int, int]) -> list[Result | WorkerExit]:
+    def _events(self, ready: Collection[int]) -> list[Result | WorkerExit]:
         events: list[Result | WorkerExit] = []
         for number, worker in list(self._workers.items()):
             if worker.channel.socket.fileno() in ready:
@@ -163,7 +161,7 @@ class ProcessExecutor(Executor):
         process = self._workers[worker]
         written = process.memory.array[process_main.STACK_OFFSET :]
         start = size = int(written.argmin())  # Each dump is appended, and ends where the zeros begin.
-        os.kill(process.process.pid, process_main.STACK_SIGNAL)
+        system.request_stack(process.process.pid)
         deadline = time.monotonic() + _STACK_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.02)

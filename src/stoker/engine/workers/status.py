@@ -14,6 +14,8 @@ STARTING, IDLE, WHOLE_BATCH, COLLATING, HANDING_OVER = range(-5, 0)
 #: The fields of a `WorkerStatus`, where the worker writes them.
 Status = MutableSequence[int]
 
+# Windows has no signals. It reports a crash as an exit code, which is looked up in hexadecimal.
+_FIRST_CRASH_CODE = 0xC0000000
 _VERBS = {WHOLE_BATCH: "loading", COLLATING: "collating", HANDING_OVER: "handing over"}
 
 
@@ -44,6 +46,8 @@ class WorkerStatus(NamedTuple):
 
 
 def describe_exit(code: int) -> str:
+    if code >= _FIRST_CRASH_CODE:
+        return f"crashed with status 0x{code:08X}"
     if code >= 0:
         return f"exited unexpectedly with code {code}"
     name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"

@@ -82,7 +82,7 @@ def _unpacked(path: str, magic: bytes) -> Text:
         opener = _open_only_member
     if opener is None:
         with open(path, "rb") as file:
-            return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if magic else b""
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if magic else b""
     limit, whole = MAX_UNPACKED + MAX_RATIO * os.path.getsize(path), io.BytesIO()
     try:
         with opener(path) as file:
