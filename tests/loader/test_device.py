@@ -9,6 +9,7 @@ from loader_helpers import HOMES, Faulty, Noisy, Pictures, indices, run
 import stoker
 from stoker import datasets, tv_tensors
 from stoker import transforms as T
+from stoker.base.fusion import Unscaled
 from stoker.engine import device
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -62,6 +63,84 @@ def test_pinning_uses_a_mappings_own_method_and_copes_with_expanded_tensors(monk
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
     own, mask = device.pin([Own(), torch.ones(2).expand(2, 2)])
     assert (own, mask.tolist()) == ("pinned", [[1, 1], [1, 1]])
+
+
+@pytest.fixture
+def pinned_blocks(monkeypatch):
+    """A stand-in for torch's pinned allocator. Gives the tensors that it has made."""
+    blocks, empty = [], torch.empty
+
+    def allocate(*shape, pin_memory=False, **options):
+        tensor = empty(*shape, **options)
+        blocks.extend([tensor] * pin_memory)
+        return tensor
+
+    def is_pinned(tensor):
+        return any(0 <= tensor.data_ptr() - block.data_ptr() < block.nbytes for block in blocks)
+
+    def pin_memory(tensor):  # It unwraps a subclass, as with torchvision 0.21.
+        plain = tensor.as_subclass(torch.Tensor) if type(tensor) is not torch.Tensor else tensor
+        if is_pinned(plain):
+            return plain
+        return allocate(plain.shape, dtype=plain.dtype, pin_memory=True).copy_(plain)
+
+    monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", is_pinned)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
+    return blocks
+
+
+def test_pinned_boxes_keep_their_type_and_canvas(pinned_blocks):
+    (boxes,) = device.pin(nested(None)["boxes"])
+    assert boxes.is_pinned() and type(boxes) is tv_tensors.BoundingBoxes
+    assert (boxes.tolist(), boxes.canvas_size) == ([[0, 0, 1, 1]], (4, 4))
+
+
+def test_only_a_view_that_torch_cannot_track_is_pinned_again(pinned_blocks):
+    batch = device.allocate_pinned((4,), torch.int64).copy_(torch.arange(4))
+    whole, view, rewrapped = device.pin(device.pin([batch, batch[1:], torch.from_numpy(batch.numpy()[1:])]))
+    assert whole is batch and view.data_ptr() == batch[1:].data_ptr()
+    assert len(pinned_blocks) == 2 and rewrapped.untyped_storage() is pinned_blocks[1].untyped_storage()
+    assert rewrapped.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("target", DEVICES)
+def test_a_mapping_that_has_a_device_moves_by_its_own_method(target):
+    class Located(collections.UserDict):
+        """Like a TensorDict, it casts what it is given to its own device."""
+
+        def __init__(self, items, home="cpu"):
+            self.home = home
+            super().__init__(items)
+
+        def __setitem__(self, key, value):
+            self.data[key] = value.to(self.home)
+
+        def to(self, home):
+            return Located(self, home)
+
+    (batch,) = stoker.DataLoader([0], collate_fn=lambda _: Located({"x": torch.ones(2)}), device=target)
+    assert batch.home.type == batch["x"].device.type == target
+
+
+class LikeAGpu(torch.overrides.TorchFunctionMode):
+    """Divides by a number as CUDA does, and refuses the copies that MPS gets wrong."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert not (kwargs or {}).get("non_blocking")
+        if function is torch.Tensor.div_ and not torch.as_tensor(args[1]).ndim:
+            return args[0].mul_(1 / args[1])
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_every_level_is_scaled_to_the_cpus_bits(target):
+    levels = torch.arange(256, dtype=torch.uint8).expand(1, 2, 1, 256)
+    mean, std = (0.0, 0.485), (1.0, 0.229)
+    expected = (levels / 255 - torch.tensor(mean).view(2, 1, 1)) / torch.tensor(std).view(2, 1, 1)
+    with LikeAGpu():
+        scaled = Unscaled(levels, mean, std, torch.float32).scale(levels.to(target))
+    assert torch.equal(scaled.cpu(), expected)
 
 
 @pytest.mark.parametrize("target", DEVICES)
@@ -133,7 +212,7 @@ def test_batches_are_pinned(photos, home):
 def test_the_gpu_normalises_as_the_cpu_does(photos, home):
     on_gpu = stoker.DataLoader(photos, 4, seed=0, device="cuda", **HOMES[home])
     for got, expected in zip(on_gpu, stoker.DataLoader(photos, 4, seed=0), strict=True):
-        torch.testing.assert_close([tensor.cpu() for tensor in got], expected)
+        torch.testing.assert_close([tensor.cpu() for tensor in got], expected, rtol=0, atol=0)
 
 
 @needs_gpu

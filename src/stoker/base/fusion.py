@@ -1,5 +1,6 @@
 """Where the engine and the datasets meet: a faster way to the same samples."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -44,7 +45,14 @@ class Unscaled:
 
     def scale(self, pixels: torch.Tensor) -> torch.Tensor:
         """Finish the job on a copy of the pixels, wherever it lies."""
-        mean, std = torch.tensor([self.mean, self.std], dtype=torch.float32)[..., None, None].to(
-            pixels.device, non_blocking=True
-        )
-        return pixels.float().div_(255).sub_(mean).div_(std).to(self.dtype)
+        top, mean, std = _constants(self.mean, self.std, pixels.device)
+        return pixels.float().div_(top).sub_(mean).div_(std).to(self.dtype)
+
+
+@functools.lru_cache(64)
+def _constants(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> torch.Tensor:
+    """Copied once, and blocking: MPS may read the source of any other copy after it has been freed.
+
+    255 is among them because CUDA divides by a plain number by multiplying, which rounds differently.
+    """
+    return torch.tensor([(255,) * len(mean), mean, std], dtype=torch.float32, device=device)[..., None, None]

@@ -1,7 +1,8 @@
 """A batch's last step: into pinned memory, and on to a device while the one before is in use."""
 
 import functools
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,14 +13,25 @@ from stoker.collate.objects import fields_of, with_fields
 
 _ATOMS = (str, bytes, int, float, type)
 
+# The memory that torch's pinned allocator gave us. torch keeps a block from reuse while it is being copied,
+# but recognises it only through its own storage: not through a view that has been to NumPy and back.
+_tracked: "weakref.WeakSet[torch.UntypedStorage]" = weakref.WeakSet()
+
+
+def allocate_pinned(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+    _tracked.add(tensor.untyped_storage())
+    return tensor
+
 
 def _walk(batch: Any, visit: Callable[[Any], Any], method: str) -> Any:
     """Visit the tensors in any nesting, and objects with `method`. What holds neither is not rebuilt."""
 
     def is_visited(value: Any) -> bool:
-        # A mapping may give its keys as attributes. Its tensors can be seen, so its own `to` is not needed.
         if isinstance(value, Mapping):
-            return method == "pin_memory" and hasattr(type(value), method)
+            own = getattr(type(value), method, None)  # A mapping may give its keys as attributes.
+            # The batches of transformers only move their tensors, which we can do ahead of time.
+            return own is not None and not getattr(own, "__module__", "").startswith("transformers.")
         return not isinstance(value, _ATOMS) and (isinstance(value, Unscaled) or hasattr(value, method))
 
     return map_leaves(
@@ -37,9 +49,17 @@ def _rebuilt(old: Any, new: dict[Any, Any]) -> Any:
 
 
 def _pinned(value: Any) -> Any:
+    if not _is_dense(value):
+        return value.pin_memory()
     # Pinning keeps the strides, and cannot write into those of an expanded tensor.
-    expanded = _is_dense(value) and 0 in value.stride() and not value.is_contiguous()
-    return (value.clone() if expanded else value).pin_memory()
+    is_expanded = 0 in value.stride() and not value.is_contiguous()
+    is_untracked = value.untyped_storage() not in _tracked and value.is_pinned()
+    pinned = (value.clone() if is_expanded or is_untracked else value).pin_memory()
+    _tracked.add(pinned.untyped_storage())
+    if type(pinned) is torch.Tensor is not type(value) and not isinstance(value, torch.nn.Parameter):
+        pinned = pinned.as_subclass(type(value))  # torchvision 0.21 unwraps its types here.
+        vars(pinned).update(vars(value))
+    return pinned
 
 
 def pin(batch: Any) -> Any:

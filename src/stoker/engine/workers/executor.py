@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 
-import torch
-
 from stoker.base.context import Allocate
 from stoker.engine.config import Config
+from stoker.engine.device import allocate_pinned
 from stoker.engine.task import Result, Task, WorkerExit
 from stoker.engine.transport.buffers import BufferPool
 from stoker.engine.workers.status import WorkerStatus
@@ -42,10 +41,6 @@ class Executor(ABC):
 
 
 def local_allocator(pool: BufferPool, config: Config) -> Allocate:
-    def allocate_pinned(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        # torch tracks copies in flight only for the blocks of its own pinned allocator, which recycles too.
-        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
-
     return allocate_pinned if config.pin_memory or config.feeds_gpu else pool.allocate
 
 
