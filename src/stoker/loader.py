@@ -12,6 +12,7 @@ import torch.utils.data
 import stoker.engine as engine
 from stoker.base.ranks import rank_and_world_size
 from stoker.collate.default import default_collate, default_convert
+from stoker.compat.accelerate import WarnsOfPrepare
 from stoker.engine import Distributed, OnError, SampleError, State
 from stoker.explain import Explanation, explain
 from stoker.fastpaths import find_fusion, path_of
@@ -63,6 +64,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     concurrency: int
     retries: int | None
     errors = _Errors()
+    _is_accelerate_prepared = WarnsOfPrepare()
 
     def __init__(
         self,

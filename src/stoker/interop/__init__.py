@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stoker.interop import accelerate, transformers
+    from stoker.interop import accelerate, timm, transformers
 
-__all__ = ["accelerate", "transformers"]
+__all__ = ["accelerate", "timm", "transformers"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
+import torch.utils.data
 
+from stoker.base.extras import require_framework
 from stoker.base.ranks import Ranks
 from stoker.engine import Batching, IndexCursor, Start, State, length_of
 from stoker.loader import DataLoader
@@ -38,6 +40,7 @@ def prepare(accelerator: Any, loader: DataLoader[Any]) -> "PreparedLoader":
 
 def adapt(accelerator: Any, loader: DataLoader[Any], shard: bool = True) -> DataLoader[Any]:
     """A copy of the loader with the accelerator's ranks and device, and with a seed."""
+    require_framework("accelerate")
     _check_setup(accelerator, loader)
     own = copy.copy(loader)
     distributed, device = own._options.distributed or shard, own._options.device
@@ -69,8 +72,11 @@ def _check_setup(accelerator: Any, loader: DataLoader[Any]) -> None:
         )
 
 
-class PreparedLoader:
-    """What `prepare` returns. It has the loader's attributes, and tells Accelerate when an epoch ends."""
+class PreparedLoader(torch.utils.data.DataLoader[Any]):
+    """What `prepare` returns. It has the loader's attributes, and tells Accelerate when an epoch ends.
+
+    Nothing of the base class runs. Accelerate looks for that type, to fill in DeepSpeed's "auto" batch size.
+    """
 
     _is_accelerate_prepared = True
 
@@ -89,7 +95,7 @@ class PreparedLoader:
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         skipped, self._to_skip = self._to_skip, 0
         batches = self._stream_batches if self._loader._is_stream else self._indexed_batches
         self.end_of_dataloader, self.remainder = False, 0
@@ -133,7 +139,7 @@ class PreparedLoader:
             batch = following
 
     @property
-    def batch_sampler(self) -> "_RankBatches | None":
+    def batch_sampler(self) -> "_RankBatches | None":  # type: ignore[override]
         loader = self._loader
         return None if loader.batch_sampler is None or loader._is_stream else _RankBatches(loader)
 

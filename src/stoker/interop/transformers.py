@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 import torch.utils.data
 
-from stoker.base.extras import require
+from stoker.base.extras import require, require_framework
 from stoker.collate.default import default_collate
 from stoker.datasets.indexed.mixed import MixedDataset
 from stoker.datasets.indexed.nesting import leaves_of
@@ -18,6 +18,7 @@ from stoker.datasets.indexed.packed import PackedDataset
 from stoker.datasets.indexed.tokens import TokenDataset
 from stoker.engine import State
 from stoker.interop.accelerate import PreparedLoader, adapt
+from stoker.interop.torch_loader import arguments_of
 from stoker.loader import DataLoader
 
 __all__ = ["TrainerMixin"]
@@ -52,6 +53,8 @@ class TrainerMixin:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        require_framework("transformers")
+        require_framework("accelerate")
         before = cls.__mro__[: cls.__mro__.index(TrainerMixin)]
         if any(base.__module__ == "transformers.trainer" for base in before):
             raise TypeError(f"TrainerMixin must come before the Trainer among the bases of {cls.__name__}.")
@@ -60,7 +63,7 @@ class TrainerMixin:
         return getattr(super(), name)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        module = require("transformers.trainer", "dev")
+        module = require("transformers.trainer", "transformers")
         # Up to 5.20 there is no such method, and Accelerate's function would swap in torch's loader.
         has_method = hasattr(module.Trainer, "get_resumed_dataloader")
         with (
@@ -115,31 +118,15 @@ class TrainerMixin:
         return _TrainerLoader(adapt(self.accelerator, loader, shard), self.accelerator.gradient_state)
 
     def _options_like(self, loader: Any) -> dict[str, Any]:
-        same = (
-            "num_workers",
-            "timeout",
-            "multiprocessing_context",
-            "prefetch_factor",
-            "persistent_workers",
-            "in_order",
-        )
-        options = {name: getattr(loader, name) for name in same}
+        options = arguments_of(loader)
+        del options["generator"]
         options["seed"] = self.args.seed if self.args.data_seed is None else self.args.data_seed
         options["pin_memory"] = loader.pin_memory and self.accelerator.device.type not in ("cpu", "mps")
         options["collate_fn"] = _collator_of(loader)
         # The Trainer's own function only seeds, which `seed=` does, and would rule out worker threads.
-        if _name_of(getattr(loader.worker_init_fn, "func", loader.worker_init_fn)) != "seed_worker":
-            options["worker_init_fn"] = loader.worker_init_fn
-        if loader.batch_size is None and loader.batch_sampler is not None:
-            return options | {"batch_sampler": loader.batch_sampler}
-        options |= {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-        if isinstance(loader.dataset, torch.utils.data.IterableDataset):
-            return options
-        sampler = loader.sampler
-        is_shuffle = type(sampler) is torch.utils.data.RandomSampler and not sampler.replacement
-        if is_shuffle and len(sampler) == len(sampler.data_source) == len(loader.dataset):
-            return options | {"shuffle": True}  # Which lets a dataset bring its own order.
-        return options | {"sampler": sampler}
+        if _name_of(getattr(loader.worker_init_fn, "func", loader.worker_init_fn)) == "seed_worker":
+            del options["worker_init_fn"]
+        return options
 
     def _samples_a_step(self) -> int:
         return int(self._train_batch_size * self.args.world_size * self.args.gradient_accumulation_steps)
