@@ -162,10 +162,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             self._overrule(batch_sampler=batches)
 
     def _choose_num_workers(self) -> None:
-        self.num_workers = engine.choose_num_workers(self._config()) or int(self.timeout > 0)
+        chosen = engine.choose_num_workers(self._config()) or int(self.timeout > 0)
+        self.num_workers = engine.ChosenWorkers(chosen)
         if not self.num_workers:
             self._overrule(prefetch_factor=None, persistent_workers=False)
             self.multiprocessing_context = None
+
+    def _share_cpus_with_new_ranks(self) -> None:
+        if isinstance(self.num_workers, engine.ChosenWorkers) and self.num_workers.is_outdated():
+            self._choose_num_workers()
 
     def _connect(self, is_new: bool = False) -> None:
         """Let the epoch reach the loader through its samplers, which is how frameworks set it."""
@@ -180,7 +185,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             dataset=self.dataset,
             collate_fn=self.collate_fn,
             worker_init_fn=self.worker_init_fn,
-            num_workers=self.num_workers,
+            num_workers=int(self.num_workers),
             batched=self.batch_sampler is not None,
             batch_size=self.batch_size,
             drop_last=self.drop_last,
@@ -216,6 +221,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def _get_iterator(self) -> engine.EpochIterator:  # type: ignore[override]
         """Subclasses call this by torch's name, and would get torch's iterator."""
+        self._share_cpus_with_new_ranks()
         # torch too finds these out only now, and raises this type.
         if self.timeout and not self.num_workers:
             raise AssertionError("timeout needs num_workers > 0: nothing can interrupt inline loading.")
@@ -240,6 +246,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def load_state_dict(self, state_dict: State) -> None:
         """Make the next iterator continue where the checkpoint was taken."""
+        self._share_cpus_with_new_ranks()
         seed = self._epochs.seed
         self._epochs.load(state_dict, self._config())
         if self._epochs.seed != seed:
@@ -250,7 +257,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def stats(self) -> Stats:
         """Where the time of the newest epoch has gone, and what to do about it."""
-        return report(self._recorder, self.dataset, self.num_workers)
+        return report(self._recorder, self.dataset, int(self.num_workers))
 
     def explain(self) -> Explanation:
         """What is fused, and why the rest is not. Before the first epoch, it loads a few samples to see."""

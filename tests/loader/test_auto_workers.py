@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from stoker.engine import autotune
 def machine(tmp_path, monkeypatch):
     """Gives the usable CPUs of a 16-CPU machine with these control-group files."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    for name in ("LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK"):
+    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK"):
         monkeypatch.delenv(name, raising=False)
 
     def usable(membership="0::/", files=()):
@@ -45,6 +46,31 @@ def test_the_tightest_container_limit_counts(machine, membership, files, cpus):
 def test_local_ranks_share_the_cpus(machine, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert machine() == 4
+
+
+@pytest.mark.parametrize(
+    ("master", "gpus", "cpus"), [("127.0.0.1", 0, 2), ("node-0", 4, 4), ("node-0", 16, 2)]
+)
+def test_ranks_share_the_cpus_under_a_launcher_that_tells_only_the_world_size(
+    machine, monkeypatch, master, gpus, cpus
+):
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    monkeypatch.setenv("MASTER_ADDR", master)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert machine() == cpus
+
+
+def test_a_loader_that_is_older_than_the_other_ranks_chooses_again(machine, monkeypatch):
+    monkeypatch.setattr(autotune, "usable_cpus", machine)
+    monkeypatch.setattr(autotune, "_probe", lambda *_: 1.0)
+    early, overruled = (stoker.DataLoader(range(4), num_workers="auto", executor="threads") for _ in "12")
+    assert early.num_workers == 15
+    rebuilt = stoker.DataLoader(range(4), num_workers=early.num_workers, executor="threads")
+    overruled.num_workers = 3
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    loaders = [pickle.loads(pickle.dumps(early)), early, rebuilt, overruled]
+    assert [(len(list(loader)), loader.num_workers) for loader in loaders] == [(4, 2), (4, 2), (4, 2), (4, 3)]
 
 
 def test_cpus_that_slurm_has_shared_out_are_not_divided_again(machine, monkeypatch):

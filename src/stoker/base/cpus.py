@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker import system
+from stoker.base.ranks import local_world_size
 
 
 def _quota(root: Path, membership: Path) -> float:
@@ -26,8 +27,7 @@ def _quota(root: Path, membership: Path) -> float:
 def usable_cpus(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """This rank's share of the CPUs that affinity and the container allow."""
     allowed = system.allowed_cpus()
-    ranks = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "")
+    ranks = local_world_size()
     if "LOCAL_WORLD_SIZE" not in os.environ and (own := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
-        allowed, ranks = min(allowed, int(own)), ""  # Slurm has shared them out already.
-    local_ranks = int(ranks) if ranks.isdigit() else 1
-    return max(int(min(allowed, _quota(root, membership))) // max(local_ranks, 1), 1)
+        allowed, ranks = min(allowed, int(own)), 1  # Slurm has shared them out already.
+    return max(int(min(allowed, _quota(root, membership))) // ranks, 1)

@@ -1,6 +1,6 @@
 """What runs behind `DataLoader`. docs/architecture.md follows one batch through it."""
 
-from stoker.engine.autotune import WORTH_A_WORKER_SECONDS, choose_num_workers, trial_usage
+from stoker.engine.autotune import WORTH_A_WORKER_SECONDS, ChosenWorkers, choose_num_workers, trial_usage
 from stoker.engine.config import Config, Distributed, Job, OnError, Options, State
 from stoker.engine.epoch import Epoch, EpochIterator
 from stoker.engine.errors import name_sample
@@ -13,8 +13,8 @@ from stoker.engine.task import SampleError
 from stoker.engine.workers.pool import EXECUTORS, WorkerPool, choose_executor
 
 __all__ = [
-    "EXECUTORS", "WORTH_A_WORKER_SECONDS", "Batching", "Config", "Distributed", "Epoch", "EpochIterator",
-    "EpochState", "IndexCursor", "Job", "OnError", "Options", "SampleError", "Start", "State",
-    "StatsRecorder", "WorkerPool", "choose_executor", "choose_num_workers", "length_of", "name_sample",
-    "stand_ins", "trial_usage",
+    "EXECUTORS", "WORTH_A_WORKER_SECONDS", "Batching", "ChosenWorkers", "Config", "Distributed", "Epoch",
+    "EpochIterator", "EpochState", "IndexCursor", "Job", "OnError", "Options", "SampleError", "Start",
+    "State", "StatsRecorder", "WorkerPool", "choose_executor", "choose_num_workers", "length_of",
+    "name_sample", "stand_ins", "trial_usage",
 ]  # fmt: skip

@@ -9,6 +9,7 @@ from contextlib import closing
 import torch
 
 from stoker.base.cpus import usable_cpus
+from stoker.base.ranks import local_world_size
 from stoker.base.streams import shards_itself
 from stoker.base.usage import Usage
 from stoker.engine.config import Config
@@ -26,6 +27,19 @@ _PROBE_SECONDS = 1.0
 _PROBES = 3
 _TRIAL_SAMPLES = 4
 _START_SECONDS = 0.05
+
+
+class ChosenWorkers(int):
+    """What "auto" came to. It stays marked in a loader that a framework rebuilds from its attributes."""
+
+    #: The ranks on this machine at the time. Lightning starts the others after rank 0 has made its loader.
+    local_ranks: int
+
+    def __init__(self, workers: int) -> None:
+        self.local_ranks = local_world_size()
+
+    def is_outdated(self) -> bool:
+        return self > 0 and self.local_ranks < local_world_size()
 
 
 def choose_num_workers(config: Config) -> int:
