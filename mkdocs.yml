@@ -47,6 +47,7 @@ nav:
       - basics.md
       - examples.md
   - Guides by task:
+      - images.md
       - masks-and-yolo.md
       - text.md
       - tables.md
