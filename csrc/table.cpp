@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -171,7 +172,7 @@ private:
         }
         const char* const end = cell_.data() + cell_.size();
         const auto [rest, error] = std::from_chars(cell_.data(), end, value);
-        return error == std::errc() && rest == end && value == value;
+        return error == std::errc() && rest == end && std::isfinite(value);
     }
 
     const char* at_;

@@ -160,3 +160,12 @@ def test_a_frame_may_name_dicom_and_npy_files(tmp_path):
         images, labels = next(iter(DataLoader(ImageTable(source, tmp_path, cache="1MB"), 3)))
         assert (images[:, 0, 0].tolist(), labels.tolist()) == ([900, 900, 0.5], [1, 0, 1])
     assert ImageTable(frame, tmp_path, loader=os.path.basename)[2][0] == "b.npy"
+
+
+@pytest.mark.parametrize("target", [None, "pet"])
+@pytest.mark.parametrize(
+    "text", ["id,pet\nab,1\ncd,0\nef,1\n", "index,id,pet\n0,ab,7\n1,cd,8\n2,ef,7\n"], ids=["classes", "rows"]
+)
+def test_under_the_wrong_root_other_numbers_do_not_stand_in_for_the_ids(tmp_path, text, target):
+    with pytest.raises(ValueError, match=r"'id'.*names no"):
+        table(tmp_path, text, NUMBERED, target=target)

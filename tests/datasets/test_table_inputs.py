@@ -123,6 +123,9 @@ def test_what_is_no_table_is_named(tmp_path, monkeypatch):
         "A11 6 A34 good\nA12 48 A32 bad\nA14 12 A34 good\n",
         "p,x,s,t\ne,x,y,t\ne,b,s,f\n",
         "red,big,hot,yes\nblue,tiny,cold,no\ngreen,huge,warm,maybe\n",
+        "rare,x,s,t\ne,b,y,f\ne,b,y,f\n",
+        "unknown,2,a,yes\n1,0,b,no\n1,1,b,yes\n",
+        "unknown,2.5,a,yes\n1,0,b,no\n1,1,b,no\n",
         "0,1,a,yes\n1,0,b,no\n1,1,b,no\n",
         "?,2.5,a,yes\n1,0,b,no\n1,1,b,no\n",
         "|1x3 Cross validator\n25, Private, 226802, <=50K.\n38, ?, 89814, >50K.\n28, Private, 3, >50K.\n\n",
@@ -139,7 +142,6 @@ def test_a_table_without_a_header_loses_no_row(load, text):
     "text",
     [
         "a,b,y\n1,x,u\n2,z,v\n",
-        "a,b,y\nx,x,u\nx,z,v\n",
         "a,b,y\nTRUE,x,u\nFALSE,z,v\n",
         "0,1,y\n.5,2,u\n1,3,v\n",
         "a,2019,y\n1,2,u\n3,4,v\n",
@@ -288,3 +290,37 @@ def test_a_split_by_class_reads_no_single_row(load, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "clone", None)
     _, small = stratified_split(dataset, [8, 2])
     assert sorted(dataset.targets[small.indices].tolist()) == [0, 1]
+
+
+def test_the_names_of_categorical_columns_show_the_header(load):
+    assert load("a,b,y\nx,x,u\nx,z,v\n", -1, categorical=["a", "b"]).data.tolist() == [[0, 0], [0, 1]]
+
+
+def test_a_number_that_is_both_a_name_and_a_position_is_no_guess():
+    frame = pandas.DataFrame({1: [0.5, 1.5], 2: [2.5, 3.5], 3: [4.5, 5.5]})
+    with pytest.raises(ValueError, match=r"column named 1.*'1'"):
+        TableDataset(frame, 1)
+    assert TableDataset(frame, "1").targets.tolist() == [0.5, 1.5]
+    assert TableDataset(frame.set_axis(range(3), axis=1), np.int64(1)).targets.tolist() == [2.5, 3.5]
+
+
+def test_a_column_that_is_left_out_proves_no_decimal_mark(load):
+    text = "version;price;y\n1.5;1.234;a\n2.5;2.500;b\n"
+    with pytest.raises(ValueError, match=r"'1\.234'.*decimal="):
+        load(text, exclude="version")
+    assert load(text, exclude="version", decimal=",").data.tolist() == [[1234], [2500]]
+
+
+@pytest.mark.parametrize("name", ["Id", "row_id", "idx"])
+def test_a_feature_that_counts_the_rows_gives_a_warning(load, name):
+    with pytest.warns(UserWarning, match=f"{name}.*row numbers.*exclude="):
+        load(f"{name},x,y\n" + "".join(f"{n},0.5,a\n" for n in range(1, 13)))
+    load(f"{name},x,y\n" + "".join(f"{n % 5},0.5,a\n" for n in range(1, 13)))
+
+
+@pytest.mark.parametrize("note", ["plain", '"two\nlines"'])
+def test_both_parsers_quote_a_bad_cell_as_it_is_written(load, note):
+    rows = "x,note,y\n" + "1.5,plain,a\n" * 150
+    for cell in ("Inf", "1E39", "NA"):
+        with pytest.raises(ValueError, match=f"row 152, column 'x': '{cell}'"):
+            load(f"{rows}{cell},{note},a\n", exclude="note")

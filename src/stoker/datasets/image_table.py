@@ -14,7 +14,7 @@ from stoker.datasets.packed import Paths
 from stoker.fastpaths.gather import gather
 from stoker.io.arrays import holds_array, read
 from stoker.io.images import Draft, Encoded, draft_size
-from stoker.io.tables.columns import ColumnKey, ColumnKeys, DecimalMark, as_keys
+from stoker.io.tables.columns import ColumnKey, ColumnKeys, DecimalMark, as_keys, is_one_key
 from stoker.io.tables.dialect import Header, Options, folded_names
 from stoker.io.tables.features import warn_of_row_numbers
 from stoker.io.tables.labels import Kind, Targets
@@ -79,7 +79,7 @@ class ImageTable(LoadingDataset):
         table = read_table(path, options)
 
         files = NamedFiles(self.root)
-        names = files.column_in(table) if image is None else table[image]
+        names = files.column_in(table, table.select(target)) if image is None else table[image]
         if header == "auto" and table.delimiter and not expected and files.is_image(names.name):
             raise ValueError(
                 f"{table.source}: {names.name!r} in the first row is an image, not a column's name. "
@@ -93,7 +93,7 @@ class ImageTable(LoadingDataset):
             )
         if target is None:
             warn_of_row_numbers(outputs, "a target", "Name the targets with target=.")
-        single = len(outputs) == 1 if target is None else isinstance(target, str | int)
+        single = len(outputs) == 1 if target is None else is_one_key(target)
         targets = Targets(outputs, single, kind, classes, separator)
         blanks = Blanks(table, missing, targets.needed)
         self.images = Paths(files.resolve(blanks.kept(names)))

@@ -12,7 +12,7 @@ from PIL import Image
 from stoker.datasets.scan import files_under
 from stoker.io.arrays import ARRAY_SUFFIXES
 from stoker.io.tables.columns import Column, Table, arrow
-from stoker.io.tables.features import may_be_row_numbers
+from stoker.io.tables.features import counts_rows, may_be_row_numbers
 
 _SAMPLE = 50
 
@@ -61,27 +61,35 @@ class NamedFiles:
         paths = [path for path in paths if not path.lower().endswith(ARRAY_SUFFIXES)] or paths
         return [path for path in paths if os.path.splitext(path)[0] == name] or sorted(paths)
 
-    def column_in(self, table: Table) -> Column:
+    def column_in(self, table: Table, targets: list[Column]) -> Column:
         """The one column that can be meant to name the images."""
-        samples = {column: _sample(column) for column in table.columns + table.index}
+        columns = table.columns + table.index
+        samples = {column: _sample(column) for column in [c for c in columns if c not in targets] or columns}
         shares = {column: self._share_found(cells) for column, cells in samples.items()}
         found = self._likeliest(samples, [column for column in samples if shares[column] > 0.5])
-        found = found or [max(table.others([]) or table.columns, key=shares.__getitem__)]
+        if not found:  # `resolve` says what is missing.
+            return max(table.others(targets) or samples, key=shares.__getitem__)
         if len({tuple(tuple(self.named(cell)) for cell in samples[column]) for column in found}) > 1:
             raise ValueError(
                 f"{table.source}: the columns {[column.name for column in found]} all name files under "
                 f"{self.root}. Say which holds the images, with image=."
             )
+        if rival := _unfound_ids(found[0], samples, table):
+            raise ValueError(
+                f"{table.source}: the numbers in {found[0].name!r} name files under {self.root}, but may be "
+                f"classes or row numbers. {rival.name!r} looks like ids, but names no files. Check root, or "
+                "say which column holds the images, with image=."
+            )
         return found[0]
 
     def _likeliest(self, samples: dict[Column, list[str]], fitting: list[Column]) -> list[Column]:
         """Row numbers and class numbers may match files called 1.png and 2.png, so other columns go first."""
-        if worded := [c for c in fitting if not all(re.fullmatch(r"[\d.]*", cell) for cell in samples[c])]:
+        if worded := [c for c in fitting if not _are_numbers(samples[c])]:
             return worded
-        unique = [c for c in fitting if len(set(samples[c])) == len(samples[c])] or fitting
+        unique = [c for c in fitting if _all_differ(samples[c])] or fitting
         ids = [c for c in unique if not (c.holds_row_labels or may_be_row_numbers(c))] or unique
         unfound = [c for c, cells in samples.items() if cells and cells[0].lower().endswith(self._suffixes)]
-        return unfound[:1] if unfound and all(map(_counts_rows, ids)) else ids
+        return unfound[:1] if unfound and all(map(counts_rows, ids)) else ids
 
     def _share_found(self, cells: list[str]) -> float:
         return sum(bool(self.named(cell)) for cell in set(cells)) / max(len(set(cells)), 1)
@@ -114,9 +122,27 @@ def _sample(column: Column) -> list[str]:
     return list(column.texts.take(places).to_pylist())
 
 
-def _counts_rows(column: Column) -> bool:
-    first = column.texts[:_SAMPLE].to_pylist()
-    return any(first == [str(start + place) for place in range(len(first))] for start in (0, 1))
+def _are_numbers(cells: list[str]) -> bool:
+    return all(re.fullmatch(r"[\d.]*", cell) for cell in cells)
+
+
+def _all_differ(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells)
+
+
+def _unfound_ids(chosen: Column, samples: dict[Column, list[str]], table: Table) -> Column | None:
+    """Under the wrong root the ids match nothing, while row numbers and class numbers still match 1.png."""
+    is_row_numbers = chosen.holds_row_labels or may_be_row_numbers(chosen)
+    others = table.others([chosen])
+    could_be_no_ids = not _all_differ(samples[chosen]) or (is_row_numbers and len(others) > 1)
+    if not (_are_numbers(samples[chosen]) and could_be_no_ids):
+        return None
+    for column in others:
+        cells = samples.get(column, [])
+        is_id = len(cells) > 2 and _all_differ(cells) and all(re.fullmatch(r"\w[\w/-]*", c) for c in cells)
+        if is_id and not counts_rows(column):
+            return column
+    return None
 
 
 def _key(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from stoker.datasets.base import PairDataset
-from stoker.io.tables.columns import Column, ColumnKey, ColumnKeys, DecimalMark, as_keys
+from stoker.io.tables.columns import Column, ColumnKey, ColumnKeys, DecimalMark, as_keys, is_one_key
 from stoker.io.tables.dialect import Header, Options, folded_names
 from stoker.io.tables.features import to_features, warn_of_row_numbers
 from stoker.io.tables.labels import Kind, Targets
@@ -72,7 +72,7 @@ class TableDataset(PairDataset):
             raise ValueError(f"dtype must be torch.float32, torch.float64 or torch.int64, not {dtype!r}.")
         self.path = os.path.expanduser(path) if isinstance(path, str | os.PathLike) else None
         coded = dict(categorical) if isinstance(categorical, Mapping) else dict.fromkeys(as_keys(categorical))
-        expected = folded_names(as_keys(target) + as_keys(features))
+        expected = folded_names([*as_keys(target), *as_keys(features), *coded])
         textual = folded_names(
             [*coded, *(as_keys(target) if classes is not None or kind == "labels" else ())]
         )
@@ -93,7 +93,7 @@ class TableDataset(PairDataset):
         numeric = [column for column in inputs if column not in vocabularies]
         if features is None:
             warn_of_row_numbers(numeric, "a feature", "Leave it out with exclude=, or list it in features=.")
-        targets = Targets(outputs, isinstance(target, str | int), kind, classes, separator)
+        targets = Targets(outputs, is_one_key(target), kind, classes, separator)
         blanks = Blanks(table, missing, numeric + targets.needed)
         if decimal is None:
             targets.refuse_lists_of_numbers(table)

@@ -57,11 +57,13 @@ class Column:
     #: A chunked pyarrow array.
     cells: Any
     spans: tuple[Span, ...]
-    #: Where the cells were parsed as numbers: with which mark, and how to read them again as text.
+    #: Where the cells were parsed as numbers: with which mark, if any, and how to read them again as text.
     mark: DecimalMark | None = None
     spelling: Callable[[], Any] | None = None
     #: Whether it is the index of pandas or the row names of R, which count only where they are asked for.
     is_index: bool = False
+    #: Whether one of its first cells, such as 1.5, can only be read with `mark`.
+    proves_mark: bool = False
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -118,7 +120,9 @@ class Column:
 
     def describe(self, place: int) -> str:
         cell = self.cells[place].as_py()
-        if self.is_text or (self.spelling and not (cell is not None and abs(cell) < 2**53)):
+        # The spelling takes a second pass over the file, which a warning about large ids is not worth.
+        is_id = isinstance(cell, float) and cell.is_integer() and 2**24 <= abs(cell) < 2**53
+        if self.is_text or (self.spelling and not is_id):
             cell = self.texts[place].as_py()
         elif isinstance(cell, float):
             cell = str(cell).removesuffix(".0")
@@ -141,6 +145,8 @@ class Table:
     index: list[Column] = field(default_factory=list)
     #: None for a table whose cells have types.
     delimiter: str | None = None
+    #: Whether some columns have a number for a name, as in a DataFrame that was read with no header.
+    has_numbered_columns: bool = False
 
     @cached_property
     def _by_name(self) -> dict[str, list[Column]]:
@@ -155,6 +161,11 @@ class Table:
     def __getitem__(self, key: ColumnKey) -> Column:
         if isinstance(key, int):
             found = [self.columns[key]] if -len(self.columns) <= key < len(self.columns) else []
+            if self.has_numbered_columns and self._by_name.get(str(key), found) != found:
+                raise ValueError(
+                    f"{self.source} has a column named {key}, which is not the one at position {key}. Give "
+                    f"the name as text, {str(key)!r}, or a position from the end, such as -1."
+                )
         else:
             alike = self._by_name.get(fold_title(key), [])
             found = [column for column in alike if column.name == key] or alike
@@ -180,8 +191,13 @@ class Table:
         return [column for column in self.columns if not (column in taken or column.holds_row_labels)]
 
 
-def as_keys(keys: ColumnKeys | None) -> list[ColumnKey]:
-    return [] if keys is None else [keys] if isinstance(keys, str | int) else list(keys)
+def is_one_key(keys: ColumnKeys | None) -> bool:
+    return isinstance(keys, str | int | np.integer)
+
+
+def as_keys(keys: Any) -> list[ColumnKey]:
+    listed = [] if keys is None else [keys] if is_one_key(keys) else keys
+    return [int(key) if isinstance(key, np.integer) else key for key in listed]
 
 
 def fold_title(name: str) -> str:

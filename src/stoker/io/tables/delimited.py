@@ -11,11 +11,25 @@ from typing import Any
 import numpy as np
 
 from stoker.io.tables import dialect
-from stoker.io.tables.columns import NO_VALUE, Column, NoRows, Span, Table, arrow, compute, fold_title, trim
+from stoker.io.tables.columns import (
+    NO_VALUE,
+    Column,
+    DecimalMark,
+    NoRows,
+    Span,
+    Table,
+    arrow,
+    compute,
+    fold_title,
+    trim,
+)
 from stoker.io.tables.dialect import Options, Text
 from stoker.io.tables.rows import Rows
 
 Sample = list[tuple[str, ...]]
+
+#: A number in which the mark cannot stand between thousands.
+_SHOWS_MARK = re.compile(r"^-?\d+([.,])(\d\d?|\d{4,})$", re.MULTILINE)
 
 
 def read_delimited(data: Text, path: str, options: Options) -> Table:
@@ -41,7 +55,7 @@ def read_delimited(data: Text, path: str, options: Options) -> Table:
     if len(titles) == width - 1 and any(sample[-1]) and _starts_with_row_names(body, sample, options):
         titles = ["", *titles]
     is_numeric, mark = _numeric_columns(titles, sample, head.delimiter, options)
-    cells, rows = body.with_numbers(is_numeric, mark) or body.as_text
+    cells, rows = body.with_numbers(is_numeric, mark or "") or body.as_text
     spans = (Span(path, rows),)
 
     columns: list[Column] = []
@@ -62,9 +76,8 @@ def read_delimited(data: Text, path: str, options: Options) -> Table:
         if values.type != arrow.float64():
             column = Column(name, values, spans, is_index=is_index)
         else:
-            column = Column(
-                name, values, spans, "," if mark == "," else ".", partial(body.spelling, place), is_index
-            )
+            proves_mark = bool(_SHOWS_MARK.search("\n".join(sample[place])))
+            column = Column(name, values, spans, mark, partial(body.spelling, place), is_index, proves_mark)
         if not (name.startswith("Unnamed: ") and _is_empty(values)):
             (index if is_index else columns).append(column)
     return Table(path, columns, index, head.delimiter)
@@ -112,13 +125,13 @@ def _starts_with_row_names(body: Rows, sample: Sample, options: Options) -> bool
 
 def _numeric_columns(
     titles: list[str], sample: Sample, delimiter: str, options: Options
-) -> tuple[list[bool], str]:
-    """Which columns start with plain numbers, and their decimal mark, or "" if that is still open."""
+) -> tuple[list[bool], DecimalMark | None]:
+    """Which columns start with plain numbers, and their decimal mark, or None if that is still open."""
     texts = ["\n".join(cell for cell in set(cells) if cell.lower() not in NO_VALUE) for cells in sample]
-    mark: str = options.decimal or "."
+    mark: DecimalMark | None = options.decimal or "."
     if options.decimal is None and delimiter == ";":  # Here 1.234 and 1,234 show no decimal mark.
-        proof = re.search(r"(?m)^-?\d+([.,])(\d\d?|\d{4,})$", "\n".join(texts))
-        mark = proof[1] if proof else ""
+        proof = _SHOWS_MARK.search("\n".join(texts))
+        mark = None if proof is None else "," if proof[1] == "," else "."
     fraction = rf"(?:[{mark}]\d*+)?+" if mark else ""
     plain = re.compile(rf"(?:-?(?=[.,]?\d)\d*+{fraction}(?:[eE][-+]?\d++)?+(?:\n|\Z))++", re.ASCII)
     names = itertools.chain(map(fold_title, titles), itertools.repeat(""))

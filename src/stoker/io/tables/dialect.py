@@ -219,17 +219,20 @@ def _is_header(head: Head, place: int, options: Options) -> bool:
     worded = [(title, cells) for title, cells in titled if not _NUMBER.fullmatch(title)]
     if not columns:
         return not any(map(_NUMBER.fullmatch, row))
-    if any(_are_numbers(cells) for _, cells in worded):
-        return len(numbered) <= len(worded) or _count_from_zero(numbered)
-    if any(title in cells for title, cells in worded):
+    recurs = any(title in cells for title, cells in worded)
+    if words_above_numbers := sum(_are_numbers(cells) for _, cells in worded):
+        if len(numbered) < words_above_numbers or _count_from_zero(numbered):
+            return True
+        # A year may name a column, but a word among numbers may also be a row's "unknown".
+        return len(numbered) < len(worded) and not recurs and all(title.isdigit() for title, _ in numbered)
+    if recurs:
         return False
     if numbered:  # pandas numbers the columns that have no name. A short row of data may be 0,1 too.
         fractions = any(
             not cell.isdigit() for _, cells in numbered for cell in cells if _NUMBER.fullmatch(cell)
         )
         return _count_from_zero(numbered) and (fractions or len(numbered) > 3)
-    # Where every value turns up twice, one that does not is no value.
-    return options.checks_header or any(min(Counter(cells).values()) > 1 for _, cells in worded)
+    return options.checks_header  # Words above other words may be rare values.
 
 
 def _count_from_zero(titled: list[tuple[str, tuple[str, ...]]]) -> bool:

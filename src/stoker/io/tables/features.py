@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from stoker.io.tables.classes import to_codes
-from stoker.io.tables.columns import Column, DecimalMark, arrow
+from stoker.io.tables.columns import Column, DecimalMark, arrow, fold_title
 from stoker.io.tables.missing import Blanks
 from stoker.io.tables.numbers import Array, to_numbers
 
-#: What pandas' reset_index and R's read.csv call the column that they make of row labels.
-_COUNTERS = ("index", "level_0", "X")
+#: What pandas' reset_index calls the column that it makes of row labels.
+_RESET_INDEX = ("index", "level_0")
+#: What people call such a column.
+_INDEX_NAMES = ("id", "idx", "index", "no", "row", "rowid", "rownames", "row.names", "rownumber")
 _REMEDY = (
     "Repair the cell, give empty cells a value with missing=, turn text into codes with categorical=, or "
     "leave the column out with exclude=."
@@ -47,20 +49,31 @@ def to_features(
     return data, vocabularies
 
 
+def counts_rows(column: Column) -> bool:
+    """Whether it goes 0, 1, 2... or 1, 2, 3..."""
+    values = _whole_numbers(column)
+    return values is not None and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
 def may_be_row_numbers(column: Column) -> bool:
-    if column.name not in _COUNTERS:
-        return False
+    if column.name == "X":  # R's name for them, but a coordinate's too.
+        return counts_rows(column)
+    values = _whole_numbers(column) if column.name in _RESET_INDEX else None
+    return values is not None and len(np.unique(values)) == len(values)
+
+
+def _whole_numbers(column: Column) -> Array | None:
     try:
-        values = np.asarray(column.cells.cast(arrow.int64()))
+        return np.asarray(column.cells.cast(arrow.int64()))
     except arrow.ArrowException:
-        return False
-    if column.name == "X":  # A coordinate too, unless it counts the rows.
-        return np.array_equal(values, np.arange(1, len(values) + 1))
-    return len(np.unique(values)) == len(values)
+        return None
 
 
 def warn_of_row_numbers(columns: Sequence[Column], role: str, advice: str) -> None:
-    for column in filter(may_be_row_numbers, columns):
+    for column in columns:
+        is_named_index = len(column) >= 10 and fold_title(column.name) in _INDEX_NAMES and counts_rows(column)
+        if not (is_named_index or may_be_row_numbers(column)):
+            continue
         warnings.warn(
             f"{column.spans[0].source}: the column {column.name!r} looks like row numbers, and is read as "
             f"{role}. {advice}",

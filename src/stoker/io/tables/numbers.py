@@ -46,7 +46,9 @@ def choose_decimal_mark(table: Table, columns: Sequence[Column], given: DecimalM
     parsed = {column.mark for column in columns if column.mark}
     # Files with semicolons come from the countries that write 1.234 for a thousand and more.
     doubtful = ".," if table.delimiter == ";" else ","
-    if len(parsed) < 2 and not any(matches(c.texts, f"[{doubtful}]").any() for c in columns if c.is_text):
+    # A column that is left out, such as one of versions or dates, may have suggested the mark to the parser.
+    is_settled = len(parsed) < 2 and (parsed.isdisjoint(doubtful) or any(c.proves_mark for c in columns))
+    if is_settled and not any(matches(c.texts, f"[{doubtful}]").any() for c in columns if c.is_text):
         return parsed.pop() if parsed else "."
 
     columns = [column for column in columns if column.is_text or column.mark]
@@ -87,9 +89,11 @@ def to_numbers(column: Column, mark: DecimalMark, remedy: str, missing: float | 
     """Values that fit `dtype`, with `missing` for blanks. `remedy` says what to do about a bad cell."""
     values = parse(column, mark, remedy)
     blank = None
-    if missing is not None and np.isnan(values).any():
-        blank = is_blank(column) if column.is_text else np.isnan(values)
-        values = np.where(blank, 0, values)
+    if missing is not None and (gaps := np.isnan(values)).any():
+        # As places, since a mask with scattered blanks is several times slower to assign through.
+        blank = np.flatnonzero(is_blank(column) if column.is_text else gaps)
+        values = values.copy()
+        values[blank] = 0
     if not -_EXACT[dtype] < values.min() <= values.max() < _EXACT[dtype]:  # Also where there is a NaN.
         _check_range(column, values, remedy, dtype)
         if _are_whole(values):

@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +130,7 @@ def _from_memory(source: Any) -> Table:
             )
             for n, title in enumerate(source.index.names)
         ]
-        return Table(name, columns, index)
+        return Table(name, columns, index, None, any(isinstance(title, Integral) for title in source.columns))
     try:
         return _from_arrow(arrow.table(source), name)
     except (TypeError, ValueError) as error:
@@ -203,7 +204,7 @@ def _joined(parts: list[Table | NoRows], name: str) -> Table:
         return [_concatenated([table[title] for table in tables]) for title in wanted]
 
     delimiter = ";" if any(table.delimiter == ";" for table in tables) else first.delimiter
-    return Table(name, join(first.columns), join(first.index), delimiter)
+    return Table(name, join(first.columns), join(first.index), delimiter, first.has_numbered_columns)
 
 
 def _concatenated(pieces: Sequence[Column]) -> Column:
@@ -213,7 +214,8 @@ def _concatenated(pieces: Sequence[Column]) -> Column:
     first, spans = pieces[0], tuple(span for piece in pieces for span in piece.spans)
     if all((piece.cells.type, piece.mark) == (first.cells.type, first.mark) for piece in pieces):
         cells = _chained([piece.cells for piece in pieces])
-        return replace(first, cells=cells, spans=spans, spelling=texts if first.spelling else None)
+        spelling, proves_mark = texts if first.spelling else None, any(piece.proves_mark for piece in pieces)
+        return replace(first, cells=cells, spans=spans, spelling=spelling, proves_mark=proves_mark)
     return Column(first.name, texts(), spans, is_index=first.is_index)
 
 
