@@ -30,33 +30,57 @@ def _timer(work: Callable[[], Any]) -> Callable[[], float]:
     return measure
 
 
-def _row(job: Job, workload: str, ours: Callable[[], Any], theirs: Callable[[], Any], peer: str) -> Row:
-    seconds = take_turns({"Stoker": partial(_timer, ours), peer: partial(_timer, theirs)}, job.rounds)
-    return Row(workload, *seconds.values(), 1.0, peer, "CPU s", headline=False)
+def _rows(job: Job, workload: str, ours: Callable[[], Any], **peers: Callable[[], Any]) -> Iterator[Row]:
+    """The first peer is the one to match."""
+    sides = {name: partial(_timer, work) for name, work in {"Stoker": ours, **peers}.items()}
+    seconds = take_turns(sides, job.rounds)
+    for place, peer in enumerate(peers):
+        title, target = (f"{workload}, against {peer}", None) if place else (workload, 1.0)
+        yield Row(title, seconds["Stoker"], seconds[peer], target, peer, "CPU s", headline=False)
 
 
 def csv(job: Job) -> Iterator[Row]:
-    """A CSV of 2 million rows as tensors, against pandas.read_csv alone."""
-    pandas, arrow, writer = _needed("pandas"), _needed("pyarrow"), _needed("pyarrow.csv")
+    """A CSV of 2 million rows as tensors, against the read_csv of pandas and of pyarrow alone."""
+    pandas, arrow, parser = _needed("pandas"), _needed("pyarrow"), _needed("pyarrow.csv")
     rng, count, path = np.random.default_rng(0), job.size(2_000_000, 500), job.scratch / "table.csv"
     measurements = rng.normal(size=(8, count))
     tables = {
         "short decimals and counts": [*measurements[:6].round(4), *rng.integers(0, 10**5, (2, count))],
         "floats of 17 digits": measurements,
+        "blanks and categories": [
+            *np.where(rng.random((5, count)) < 0.1, np.nan, measurements[:5].round(2)),
+            *(np.char.add("kind", rng.integers(0, kinds, count).astype(str)) for kinds in (5, 40, 1000)),
+        ],
     }
     for name, features in tables.items():
         labels = rng.integers(0, 3, count)
         columns = {f"x{place}": values for place, values in enumerate(features)}
-        content = arrow.table(columns | {"species": np.array(["ash", "elm", "oak"])[labels]})
-        writer.write_csv(content, path, writer.WriteOptions(quoting_style="none"))
-        ours = partial(datasets.TableDataset, path, "species")
+        cells = {title: arrow.array(values, from_pandas=True) for title, values in columns.items()}
+        content = arrow.table(cells | {"species": np.array(["ash", "elm", "oak"])[labels]})
+        parser.write_csv(content, path, parser.WriteOptions(quoting_style="none"))
+        texts = [title for title, values in columns.items() if values.dtype.kind == "U"]
+        ours = partial(datasets.TableDataset, path, "species", categorical=texts, missing=0)
         table = ours()
-        if not np.array_equal(table.data.T, np.float32(features)) or not np.array_equal(
-            table.targets, labels
-        ):
+        expected = [
+            np.unique(values, return_inverse=True)[1] if title in texts else np.nan_to_num(values)
+            for title, values in columns.items()
+        ]
+        if not (np.array_equal(table.data.T, np.float32(expected)) and np.array_equal(table.targets, labels)):
             raise RuntimeError("TableDataset does not give the values that were written.")
-        del table
-        yield _row(job, f"Reading a CSV, {name}", ours, partial(pandas.read_csv, path), "pandas")
+        del table, expected
+        # Told the types and kept to one thread, pyarrow needs the least CPU time.
+        options = (
+            parser.ReadOptions(use_threads=False),
+            None,
+            parser.ConvertOptions(column_types=content.schema),
+        )
+        yield from _rows(
+            job,
+            f"Reading a CSV, {name}",
+            ours,
+            pandas=partial(pandas.read_csv, path),
+            pyarrow=partial(parser.read_csv, path, *options),
+        )
     path.unlink()
 
 
@@ -83,4 +107,4 @@ def dicom(job: Job) -> Iterator[Row]:
         partial(each, stoker.io.read),
         partial(each, lambda path: pydicom.dcmread(path).pixel_array),
     )
-    yield _row(job, "Reading DICOM slices", ours, theirs, "pydicom")
+    yield from _rows(job, "Reading DICOM slices", ours, pydicom=theirs)
