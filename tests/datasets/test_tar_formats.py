@@ -169,3 +169,18 @@ def test_what_no_pil_image_holds_comes_as_an_array(tmp_path, suffix, shape, dtyp
     )
     (sample,) = TarShards(pack(tmp_path / "a.tar", [(f"a.{suffix}", data)]))
     assert isinstance(sample[suffix], kind) and np.array_equal(sample[suffix], stored)
+
+
+@pytest.mark.parametrize("fields", [None, ["jpg", "depth.jpg"]])
+def test_a_named_jpeg_beside_the_photo_stays_as_stored(tmp_path, fields):
+    url = pack(tmp_path / "a.tar", [("a.jpg", picture("JPEG", "L")), ("a.depth.jpg", picture("JPEG", "L"))])
+
+    def modes(**options):
+        (sample,) = TarShards(url, fields=fields, **options)
+        return [image.mode for image in (sample if fields else (sample["jpg"], sample["depth.jpg"]))]
+
+    assert modes() == ["RGB", "L"]
+    assert modes(mode=None) == ["L", "L"]
+    assert (
+        modes(mode="RGB") == modes(transforms=lambda *parts: parts if fields else parts[0]) == ["RGB", "RGB"]
+    )

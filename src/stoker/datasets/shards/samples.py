@@ -59,9 +59,11 @@ class SampleMaker:
         converts = self._mode_is_given or transform is not None or joint is not None
         if self._choices is not None:
             suffixes = [self._choose(raw, url, choices) for choices in self._choices]
-            values = [self._value(raw, url, suffixes[0], converts, transform)]
+            values = [self._value(raw, url, suffixes[0], converts or _is_jpeg(suffixes[0]), transform)]
             for place, suffix in enumerate(suffixes[1:]):
-                values.append(self._value(raw, url, suffix, False, None if place else on_target))
+                step = None if place else on_target
+                is_photo = self._is_photo(suffix, step is not None or joint is not None)
+                values.append(self._value(raw, url, suffix, is_photo, step))
             if joint is None:
                 return tuple(values)
             return tuple(joint(*values)) if len(values) > 1 else (joint(*values),)
@@ -78,8 +80,13 @@ class SampleMaker:
         for suffix in raw.fields:
             is_input = images == [suffix]
             step = transform if is_input else on_target if suffix == "cls" else None
-            sample[suffix] = self._value(raw, url, suffix, is_input and converts, step)
+            is_photo = self._is_photo(suffix, is_input or joint is not None)
+            sample[suffix] = self._value(raw, url, suffix, is_photo or (is_input and converts), step)
         return sample if joint is None else joint(sample)
+
+    def _is_photo(self, suffix: str, is_input: bool) -> bool:
+        """Collections of photos hold a few grey ones, which must batch with the rest. depth.jpg is none."""
+        return _is_jpeg(suffix) and (is_input or self._mode_is_given or suffix in JPEG_SUFFIXES)
 
     def _choose(self, raw: RawSample, url: str, choices: list[str]) -> str:
         for choice in choices:
@@ -142,7 +149,7 @@ class SampleMaker:
                 return self._decoders[kind](data)
             if kind in IMAGE_SUFFIXES:
                 # Any other image is likely a mask or a depth map, whose values must stay as they are.
-                mode = self._mode if converts or kind in JPEG_SUFFIXES else None
+                mode = self._mode if converts else None
                 if mode is None and exceeds_pillow(data):
                     frames, _ = decode_frames(data, Options())
                     return frames[0] if len(frames) == 1 else np.stack(frames)
@@ -156,6 +163,10 @@ class SampleMaker:
 
 def _images(raw: RawSample) -> list[str]:
     return [suffix for suffix in raw.fields if format_of(suffix) in IMAGE_SUFFIXES]
+
+
+def _is_jpeg(suffix: str) -> bool:
+    return format_of(suffix) in JPEG_SUFFIXES
 
 
 def _hint(raw: RawSample) -> str:
