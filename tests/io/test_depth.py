@@ -10,7 +10,7 @@ import torchvision
 from PIL import Image
 
 import stoker
-from stoker.datasets import ImageFolder
+from stoker.datasets import FileDataset, ImageFolder, ImageMaskFolder
 from stoker.io import decode_image, read
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -29,16 +29,23 @@ def first_image(folder, **options):
     return np.asarray(ImageFolder(folder.parent, **options)[0][0])
 
 
+class OwnSamples(torchvision.datasets.ImageFolder):
+    def __getitem__(self, index):
+        return super().__getitem__(index)[0], index
+
+
+@pytest.mark.parametrize("kind", [torchvision.datasets.ImageFolder, OwnSamples])
 @pytest.mark.parametrize(("name", "dtype"), [("a.png", "u2"), ("a.tif", "i4"), ("a.tif", "f4")])
-def test_torchvisions_folder_keeps_torchs_pixels_and_warns_where_they_clip(folder, name, dtype):
+def test_torchvisions_folder_keeps_torchs_pixels_and_warns_where_they_clip(folder, name, dtype, kind):
     for step in (1, 200):
         Image.fromarray((RAMP * step).astype(dtype)).save(folder / name)
-        dataset = torchvision.datasets.ImageFolder(folder.parent, torchvision.transforms.PILToTensor())
+        dataset = kind(folder.parent, torchvision.transforms.PILToTensor())
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             ((images, _),) = stoker.DataLoader(dataset)
         assert torch.equal(images[0], dataset[0][0])
-        assert any("clips" in str(warning.message) for warning in caught) == (step > 1)
+        messages = [str(warning.message) for warning in caught if "clips" in str(warning.message)]
+        assert [message.split()[0] for message in messages] == [str(folder / name)] * (step > 1)
 
 
 def test_the_whole_16_bit_range_is_scaled_without_a_warning(folder):
@@ -103,3 +110,24 @@ def test_16_bit_grey_is_turned_upright(folder):
     exif[274] = 6
     Image.fromarray(np.full((3, 4), 60000, np.uint16)).save(folder / "a.png", exif=exif)
     assert first_image(folder, exif=True).shape == (4, 3, 3)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_files_own_mode_warns_where_it_cannot_hold_the_values(folder, name):
+    imagecodecs.imwrite(folder / name, COLOURS)
+    with pytest.warns(UserWarning, match=rf"{name} has 16 bits.*stoker\.io\.read"):
+        assert np.array_equal(FileDataset([folder / name], mode=None)[0], COLOURS >> 8)
+    imagecodecs.imwrite(folder / name, COLOURS[..., 0].copy())
+    assert np.array_equal(FileDataset([folder / name], mode=None)[0], COLOURS[..., 0])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_mask_in_16_bit_colour_keeps_its_classes(tmp_path, name):
+    for kind in ("images", "masks"):
+        (tmp_path / kind).mkdir()
+    Image.new("RGB", (16, 16)).save(tmp_path / "images/a.jpg")
+    imagecodecs.imwrite(tmp_path / "masks" / name, np.dstack([RAMP * 2] * 3).astype(np.uint16))
+    assert np.array_equal(ImageMaskFolder(tmp_path)[0][1], RAMP * 2)
+    imagecodecs.imwrite(tmp_path / "masks" / name, np.dstack([RAMP, RAMP, RAMP * 2]).astype(np.uint16))
+    with pytest.raises(ValueError, match="outside 0-255"):
+        ImageMaskFolder(tmp_path)[0]

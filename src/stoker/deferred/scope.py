@@ -10,6 +10,7 @@ from typing import Any
 from PIL import Image, ImageFile
 
 from stoker.base.context import current
+from stoker.core.lost_values import is_deep_grey, warn_of_clipping
 from stoker.deferred import pillow, torchvision, transformers
 from stoker.deferred.images import MEMORY, RenderOnTouch, deferred_pixels, load
 from stoker.deferred.masks import mask_of
@@ -128,8 +129,18 @@ def _watching_results(wrap_pixels: Any) -> Any:
     return wrapper
 
 
+def _convert_file(image: ImageFile.ImageFile, *args: Any, **kwargs: Any) -> Image.Image:
+    """`Image.open(path).convert("RGB")`, as in torchvision's loader, clips a deep image without a word."""
+    if is_deep_grey(image.mode) and getattr(image, "tile", None) and is_in_task():
+        mode = args[0] if args else kwargs.get("mode")
+        if mode in ("RGB", "RGBA", "L"):
+            warn_of_clipping(image)
+    return Image.Image.convert(image, *args, **kwargs)
+
+
 def _watches() -> Iterator[Patch]:
     yield Patch(ImageFile.ImageFile, "__init__", _watching_files(ImageFile.ImageFile.__init__))
+    yield Patch(ImageFile.ImageFile, "convert", _convert_file)
     yield Patch(Image.Image, "_new", _watching_results(Image.Image._new))
 
 

@@ -11,6 +11,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from stoker.base.context import current
 from stoker.core import sources
+from stoker.core.lost_values import KEEP_VALUES, is_deep_grey, warn_of_loss
 from stoker.core.program import Program
 from stoker.core.render import render_pixels
 from stoker.core.sources import Pixels as Pixels
@@ -65,11 +66,11 @@ class Encoded(NamedTuple):
         image, loss = self.decode_with_loss()
         if loss:
             folder = os.path.dirname(self.source) if isinstance(self.source, str) else ""
-            depth.warn_of_loss(self.label, loss, folder)
+            warn_of_loss(self.label, loss, folder)
         return image
 
     def decode_with_loss(self) -> tuple[Image.Image, str | None]:
-        """The image, and what the conversion to 8 bits has lost, if anything."""
+        """The image, and what it has lost of the values in the file, if anything."""
         with self._open() as file:
             try:
                 opened, context = _identify(file), current.context
@@ -77,8 +78,11 @@ class Encoded(NamedTuple):
                     context.timer.used().pillow_images[str(opened.format)] += 1
                 if self.draft:
                     opened.draft(None, self.draft)
-                keeps_depth = self.mode is None or self.mode.startswith(("I", "F"))
-                image, loss = (opened, None) if keeps_depth else depth.to_8_bits(opened, file, self.clip)
+                image: Image.Image
+                if self.mode is None or is_deep_grey(self.mode):
+                    image, loss = opened, depth.loss_on_opening(opened)
+                else:
+                    image, loss = depth.to_8_bits(opened, file, self.clip)
                 if self.exif:
                     image = upright(image)
                 # A plain image in every case, so that nothing refers to the closed file.
@@ -157,4 +161,4 @@ def _identify(file: BinaryIO) -> ImageFile.ImageFile:
         if not tiff.is_tiff(file):
             raise
         bands = tiff.describe_bands(file)
-        raise _NoPilImage(f"it is a TIFF of {bands}, which no PIL image holds. {depth.KEEP_VALUES}") from None
+        raise _NoPilImage(f"it is a TIFF of {bands}, which no PIL image holds. {KEEP_VALUES}") from None

@@ -36,10 +36,12 @@ def as_mapping(values: Values) -> dict[Value, int]:
 
 def read_stored(path: str, exif: bool = False, colours: bool = False) -> Array:
     """Whole numbers as (H, W), or (H, W, 3) if the file is in colour or `colours` are asked for."""
-    if path.lower().endswith(".npy"):
-        stored = read(path)
+    image, loss = (
+        (None, None) if path.lower().endswith(".npy") else Encoded(path, None, exif).decode_with_loss()
+    )
+    if image is None or loss:
+        stored = read(path, exif=exif)
     else:
-        image = Encoded(path, None, exif).decode()
         is_plain = Image.getmodebands(image.mode) == 1 and not colours
         if image.mode in ("RGBA", "LA") and _has_only_alpha(image):
             raise ValueError(
@@ -56,6 +58,8 @@ def read_stored(path: str, exif: bool = False, colours: bool = False) -> Array:
         raise ValueError(
             f"{path} holds {stored.dtype} of shape {stored.shape}, not a whole number for each pixel."
         )
+    if stored.ndim == 3 and not 0 <= stored.min() <= stored.max() <= 255:
+        raise ValueError(f"{path} has colours outside 0-255. Save the mask as grey, or as 8-bit colour.")
     # Pillow's True has the bits of 255.
     return (stored != 0).astype(np.uint8) if stored.dtype == bool else stored
 

@@ -55,7 +55,7 @@ def decode_frames(source: str | bytes, options: Options) -> tuple[list[Array], s
                 return [_decode_still(image, source, options)], image.format
             return _decode_sequence(image, options), image.format
     except Exception as error:  # Pillow's format plugins report damage with many types.
-        encoded.decode()  # Raises the usual error, unless the fault lies past the first frame.
+        encoded.decode_with_loss()  # Raises the usual error, unless the fault lies past the first frame.
         raise OSError(f"Cannot decode {encoded.label}: {str(error).rstrip('.')}.") from error
 
 
