@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from stoker import DataLoader, TensorDataset
+from stoker import DataLoader, TensorDataset, system
 from stoker import transforms as T
 from stoker.base.context import TaskContext, current
 from stoker.datasets import CachedDataset, DatasetFolder, FileDataset, ImageFolder
@@ -173,12 +173,14 @@ def test_a_worker_killed_in_mid_write_leaves_the_cache_sound(root):
     dataset = ImageFolder(root, cache="1MB")
 
     def die_while_writing():
+        write_at = system.write_at
+
         def write_half(fd, pieces, offset):
-            os.pwrite(fd, b"".join(pieces)[:2000], offset)
+            write_at(fd, [b"".join(pieces)[:2000]], offset)
             os.kill(os.getpid(), signal.SIGKILL)
 
         dataset[0]
-        os.pwritev = write_half
+        system.write_at = write_half
         dataset[1]
 
     worker = FORK.Process(target=die_while_writing)
