@@ -5,8 +5,10 @@ import io
 import pickle
 import sys
 import threading
+import time
 import tracemalloc
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,7 +23,7 @@ import stoker
 from stoker import _native
 from stoker import transforms as T
 from stoker.core import stand_in
-from stoker.deferred import images, patches, pillow, scope, steps
+from stoker.deferred import images, opening, patches, pillow, scope, steps
 
 JPEG = encoded(picture(size=(320, 240)))
 
@@ -220,6 +222,43 @@ def test_a_function_that_the_user_has_patched_stays_theirs(monkeypatch):
     assert in_task(lambda: photo().resize((70, 70)))[0] == "mine"
 
 
+def test_a_mock_of_image_open_gets_no_calls_from_a_trial(monkeypatch):
+    for hook in opening._LOADS.values():
+        monkeypatch.setattr(hook, "_wrappers", {})
+    monkeypatch.setattr(scope, "_STAND_INS", patches.Patches(scope._stand_ins))
+    opened = mock.Mock(wraps=Image.open)
+    monkeypatch.setattr(Image, "open", opened)
+    _, usage = in_task(lambda: np.array(photo()))
+    assert opened.call_count == usage.native_images == 1
+
+
+def test_a_fused_folder_obeys_a_patch_of_image_open_and_keeps_its_draws(tmp_path, monkeypatch):
+    (tmp_path / "cat").mkdir()
+    paths = [tmp_path / "cat" / f"{name}.jpg" for name in "ab"]
+    for path in paths:
+        path.write_bytes(JPEG)
+    pipeline = classic.Compose([classic.RandomResizedCrop(70), classic.ToTensor()])
+    folder = torchvision.datasets.ImageFolder(tmp_path, pipeline)
+    expected, plain = list(stoker.DataLoader(folder, 2, seed=0)), Image.open
+    for path in paths:
+        path.write_bytes(encoded(picture(seed=1)))
+    monkeypatch.setattr(Image, "open", lambda _: plain(io.BytesIO(JPEG)))
+    assert summary(list(stoker.DataLoader(folder, 2, seed=0))) == summary(expected)
+
+
+@pytest.mark.parametrize("options", [{"concurrency": 3}, {"num_workers": 3, "executor": "threads"}])
+def test_threads_may_share_a_deferred_image(options):
+    def sample():
+        shared.append(photo())
+        time.sleep(0.003)
+        return pipeline(shared[-1])
+
+    pipeline, shared = classic.Compose([classic.Resize(99), classic.CenterCrop(70), classic.ToTensor()]), []
+    loader = stoker.DataLoader(Calling(sample, 24), 4, **options)
+    assert torch.equal(torch.cat(list(loader)), pipeline(photo()).expand(24, -1, -1, -1))
+    assert loader.stats().usage.native_images > 0 and not loader.stats().usage.failures
+
+
 def test_torchscript_compiles_torchvisions_own_source_within_a_task():
     def sample():
         tensor = classic.ToTensor()(photo())
@@ -293,6 +332,14 @@ def median_then_tensor():
     return classic.ToTensor()(photo().resize((70, 70)).filter(ImageFilter.MedianFilter()))
 
 
+def blur_then_tensor():
+    return classic.ToTensor()(classic.GaussianBlur(3)(photo().resize((70, 70))))
+
+
+def lanczos():
+    return np.array(photo().resize((70, 70), Image.Resampling.LANCZOS))
+
+
 def bitmap():
     return np.array(Image.open(io.BytesIO(encoded(picture(), "BMP"))))
 
@@ -301,7 +348,9 @@ def bitmap():
     ("sample", "phrases"),
     [
         (full_size_array, ["100% of 4 images", "numpy.array at test_scope.py:", "Crop or resize the PIL"]),
-        (median_then_tensor, ["100% of 4 images", "Image.filter at test_scope.py:", "runs in Pillow"]),
+        (median_then_tensor, ["100% of 4 images", "Image.filter at test_scope.py:", "is not deferred"]),
+        (blur_then_tensor, ["GaussianBlur at test_scope.py:", "is not deferred"]),
+        (lanczos, ["Image.resize at test_scope.py:", "bilinear or bicubic"]),
         (bitmap, ["0% of 4 images, 4 BMP by Pillow", "Save them as"]),
     ],
 )
@@ -339,6 +388,13 @@ def test_small_images_are_left_to_pillow_and_the_report_says_so():
 
     memory, usage = in_task(sample)
     assert memory is not None and "too small" in str(usage.rows()) and usage.advice() is None
+
+
+def test_large_images_are_not_called_small_for_a_small_one_beside_them(tmp_path):
+    (path := tmp_path / "photo.jpg").write_bytes(JPEG)
+    pipeline = T.Compose([T.Resize((99, 99)), T.ToTensor()])
+    _, usage = in_task(lambda: (Image.new("L", (9, 9)), pipeline(path)))
+    assert usage.native_images == 1 and "too small" not in str(usage.rows())
 
 
 def test_a_worker_stops_patching_for_code_that_never_needs_the_core():

@@ -11,10 +11,12 @@ class DeferralEnd(NamedTuple):
     call: str
     #: The file and the line in the user's code, or "".
     place: str
-    #: Whether the image stays an image, so that Pillow does this step and perhaps the later ones.
+    #: Whether the image stays an image, so that its library does this step and perhaps the later ones.
     stays_image: bool
     #: Whether the image still had the size of its file.
     whole_file: bool
+    #: Whether the call is itself a resize, of a kind that the core does not have.
+    resizes: bool
 
     def __str__(self) -> str:
         return f"{self.call} at {self.place}" if self.place else self.call
@@ -64,10 +66,12 @@ class Usage:
             ((kind, _),) = self.pillow_images.most_common(1)
             return f"Pillow decodes most files ({kind}). Save them as RGB JPEG, PNG or WebP, or cache them."
         common = [end for end, count in self.deferral_ends.most_common() if 4 * count >= self.images]
+        if end := next((end for end in common if end.resizes), None):
+            return f"{end} resizes in Pillow. A plain bilinear or bicubic resize is faster."
         if end := next((end for end in common if end.whole_file), None):
             return f"{end} needs each image at full size. Crop or resize the PIL image before that call."
         if end := next((end for end in common if end.stays_image), None):
-            return f"{end} runs in Pillow, which also slows the steps after it. Move it last, or replace it."
+            return f"{end} is not deferred. Put it after the other steps on the PIL image, or replace it."
         return None
 
     def rows(self) -> list[tuple[str, str]]:
@@ -77,7 +81,7 @@ class Usage:
                 f", {count:,} {kind} by Pillow" for kind, count in self.pillow_images.most_common(3)
             )
             rows.append(("Decoded natively", f"{self.native_share:.0%} of {self.images:,} images{others}"))
-        if self.small_images and not self.deferral_ends:
+        if self.small_images and not (self.deferral_ends or self.native_images):
             rows.append(("Not deferred", "images that are too small to gain from it"))
         ends: Counter[str] = Counter()
         for end, count in self.deferral_ends.items():

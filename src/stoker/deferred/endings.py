@@ -12,6 +12,8 @@ _TRANSFORMS = ("torchvision.transforms", "stoker.transforms")
 _LIBRARIES = ("PIL.", "torch.", "torchvision.", "transformers.", "timm.", "numpy", "stoker.", "contextlib")
 _ENTRIES = (".forward", ".transform", ".__call__", "._operate")
 _CONTAINERS = ("Compose", "Container", "Lambda", "RandomApply", "RandomChoice", "RandomOrder")
+#: These ask for a tensor, but give an image back.
+_BY_WAY_OF_TENSORS = ("GaussianBlur", "ElasticTransform")
 _PLAIN_NAMES = {"Image.__array_interface__": "numpy.array"}
 
 
@@ -21,9 +23,11 @@ def note_ending(pixels: DeferredPixels, stays_image: bool, call: str | None = No
         return
     frame: FrameType | None = sys._getframe(1)
     outermost = transform = None
+    resizes = False
     while frame and (module := frame.f_globals.get("__name__") or "").startswith(_LIBRARIES):
         if module.startswith("PIL."):
             outermost = frame.f_code.co_qualname
+            resizes |= outermost == "Image.resize"
         elif module.startswith("stoker.engine"):
             frame = None
             break
@@ -34,6 +38,5 @@ def note_ending(pixels: DeferredPixels, stays_image: bool, call: str | None = No
     if transform in _CONTAINERS:
         transform = None
     name = transform or call or _PLAIN_NAMES.get(outermost or "", outermost) or "a call"
-    current.context.timer.used().deferral_ends[
-        DeferralEnd(name, place, stays_image, pixels.covers_file())
-    ] += 1
+    end = DeferralEnd(name, place, stays_image or name in _BY_WAY_OF_TENSORS, pixels.covers_file(), resizes)
+    current.context.timer.used().deferral_ends[end] += 1

@@ -22,6 +22,8 @@ from stoker.deferred.pixels import DeferredPixels
 _Jpeg, _Png, _Webp = JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile, WebPImagePlugin.WebPImageFile
 #: Where Pillow notes which frame of a WebP file it has decoded.
 _WEBP_FRAME = "_WebPImageFile__loaded"
+#: Called in place of `Image.open`, which users' tests often mock.
+_KINDS = {"JPEG": _Jpeg, "PNG": _Png, "WebP": _Webp}
 
 
 def load_image(image: Image.Image) -> Any:
@@ -81,7 +83,7 @@ def _read(image: Any, mode: str | None, content: bytes | None = None) -> Deferre
     deferral = current.context.deferral
     deferral.make_room(3 * image.width * image.height)
     content = content or _content_of(image)
-    by_pillow = functools.partial(_by_pillow, content, mode, draft)
+    by_pillow = functools.partial(_by_pillow, type(image), content, mode, draft)
     (file,) = open_files([Request(content, CHANNELS[mode] if mode else 0, False, by_pillow, draft)])
     if file is None or file.shape != (image.height, image.width, CHANNELS.get(mode or image.mode, 1)):
         return None
@@ -95,8 +97,13 @@ def _read(image: Any, mode: str | None, content: bytes | None = None) -> Deferre
     return pixels
 
 
-def _by_pillow(content: bytes, mode: str | None = None, draft: tuple[int, int] | None = None) -> Image.Image:
-    image = Image.open(io.BytesIO(content))
+def _by_pillow(
+    kind: type[ImageFile.ImageFile],
+    content: bytes,
+    mode: str | None = None,
+    draft: tuple[int, int] | None = None,
+) -> Image.Image:
+    image = kind(io.BytesIO(content))
     if draft:
         image.draft(None, draft)
     if mode:
@@ -133,7 +140,8 @@ def _convert_natively(image: Any, mode: str) -> Any:
     if (pixels := _read(image, mode, content)) is None:
         return NotImplemented
     _finish_loading(image)
-    postpone(image, lambda: _by_pillow(content).copy())
+    kind = type(image)  # Or the image would refer to itself, and outlive its use.
+    postpone(image, lambda: _by_pillow(kind, content).copy())
     return new_image(pixels, copy_of_info(image))
 
 
@@ -150,7 +158,7 @@ def _example(format: str, mode: str) -> Any:
         if mode.endswith("A"):
             picture.putalpha(99)
         picture.save(file := io.BytesIO(), format)
-    return Image.open(file)
+    return _KINDS[format](io.BytesIO(file.getvalue()))
 
 
 def _state(image: Any) -> Iterator[Any]:

@@ -5,6 +5,8 @@ import sys
 from functools import partial
 from typing import Any
 
+from PIL import Image
+
 from stoker.base.fusion import Indices
 from stoker.collate.default import default_collate
 from stoker.compat.definitions import defined_as
@@ -35,10 +37,13 @@ def _folder_layout(folder: Any) -> Layout:
         return unfused(f"This {type(folder).__name__} has a `loader` of its own, which opens each file.")
     samples = folder.samples
 
-    def image(index: int) -> Encoded:
-        return Encoded(os.fsdecode(samples[index][0]), clip=True)
+    is_patched = defined_as(Image.open) != "PIL.Image.open"  # Then the patch decides what a file holds.
 
-    def images(indices: Indices) -> list[Encoded]:
+    def image(index: int) -> Any:
+        path = samples[index][0]
+        return folder.loader(path) if is_patched else Encoded(os.fsdecode(path), clip=True)
+
+    def images(indices: Indices) -> list[Any]:
         return [image(index) for index in indices.tolist()]
 
     def targets(indices: Indices) -> Any:
