@@ -2,6 +2,8 @@
 
 import gc
 import io
+import itertools
+import multiprocessing
 import pickle
 import sys
 import threading
@@ -22,6 +24,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker import _native
 from stoker import transforms as T
+from stoker.base.context import current
 from stoker.core import stand_in
 from stoker.deferred import images, opening, patches, pillow, scope, steps
 
@@ -173,8 +176,68 @@ def test_kept_images_survive_a_ctrl_c_while_they_are_rendered(monkeypatch):
         patch.setattr(scope, "load", interrupt)
         in_task(lambda: kept.extend([photo(), photo()]))
     assert all(map(images.deferred_pixels, kept)) and kept == [photo(), photo()]
-    scope._ON_TOUCH.release()
+    scope._ON_TOUCH.release_all()
     assert images.MEMORY not in vars(Image.Image)
+
+
+def test_a_ctrl_c_at_any_line_of_the_scope_spoils_no_later_task():
+    def task(deferral, kept):
+        with deferral:
+            kept.append(photo())
+            assert images.deferred_pixels(kept[-1])
+
+    def interrupt(frame, event, _):
+        if frame.f_code.co_filename not in (scope.__file__, patches.__file__):
+            return None
+        # A trace function can raise between a block and the release of its lock, where a signal cannot.
+        is_open = event == "line" and frame.f_code.co_name in ("notice", "__exit__", "_put")
+        if is_open and next(lines) == at:
+            raise KeyboardInterrupt
+        return interrupt
+
+    expected = photo()
+    task(scope.Deferral(), [])
+    before = everything_patchable()
+    for at in itertools.count():  # noqa: B007 - `interrupt` reads it
+        lines, kept, tracer, deferral = itertools.count(), [], sys.gettrace(), scope.Deferral()
+        sys.settrace(interrupt)
+        try:
+            task(deferral, kept)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+            scope._running.deferral = current.context.deferral = None  # A worker drops its context.
+        assert kept in ([], [expected])
+        with deferral:
+            pass
+        task(deferral, kept)
+        assert kept[-1] == expected
+    assert at > 100 and everything_patchable() == before
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_process_that_a_task_forks_has_plain_pillow_and_the_tasks_images():
+    def child(inherited):
+        sys.exit(not (Image.Image.resize is resize and "_im" in vars(photo()) and inherited == photo()))
+
+    def sample():
+        process = multiprocessing.get_context("fork").Process(target=child, args=[photo()])
+        process.start()
+        process.join()
+        return process.exitcode
+
+    resize = Image.Image.resize
+    assert in_task(sample)[0] == 0
+
+
+def test_a_mock_that_begins_during_a_task_and_ends_after_it_leaves_no_trace():
+    resize, patch = Image.Image.resize, mock.patch.object(Image.Image, "resize")
+    in_task(lambda: (photo(), patch.start()))
+    patch.stop()
+    _, usage = in_task(lambda: np.array(photo().resize((70, 70))))
+    assert Image.Image.resize is resize and usage.advice() is None
 
 
 def test_a_loader_that_a_task_reads_from_goes_on_working_outside_it(tmp_path):

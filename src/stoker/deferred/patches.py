@@ -29,22 +29,24 @@ class Patches:
         #: Each patch with its owner's namespace, and with what it replaces there.
         self._found: list[tuple[Patch, Mapping[Any, Any], Any]] = []
         self._modules = 0
-        self._holders = 0
+        self._holders: set[object] = set()
         self._renew_lock()
         system.at_fork(after_in_child=self._renew_lock)
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()
 
-    def hold(self) -> None:
+    def hold(self, holder: object) -> None:
+        """Holding twice is holding once, and so with releasing, since Ctrl-C may cut either short."""
         with self._lock:
             if not self._holders:
                 if not self._is_current():
+                    self._restore()  # A `mock.patch` that began during a task has put a replacement back.
                     self._found = [(one, _names_of(one.owner), look_up(*one[:2])) for one in self._find()]
                     self._modules = len(sys.modules)
                 for patch, _, _ in self._found:
                     _put(*patch)
-            self._holders += 1
+            self._holders.add(holder)
 
     def _is_current(self) -> bool:
         """Finding the patches takes longer than a small task. Only an import or a patch changes them."""
@@ -52,13 +54,21 @@ class Patches:
             names.get(patch.key, _ABSENT) is original for patch, names, original in self._found
         )
 
-    def release(self) -> None:
+    def release(self, holder: object) -> None:
         with self._lock:
-            self._holders -= 1
+            self._holders.discard(holder)
             if not self._holders:
-                for (owner, key, replacement), names, original in self._found:
-                    if names.get(key) is replacement:  # Or someone has patched it since, which stays.
-                        _put(owner, key, original)
+                self._restore()
+
+    def release_all(self) -> None:
+        with self._lock:
+            self._holders.clear()
+            self._restore()
+
+    def _restore(self) -> None:
+        for (owner, key, replacement), names, original in self._found:
+            if names.get(key) is replacement:  # Or someone has patched it since, which stays.
+                _put(owner, key, original)
 
 
 def _names_of(owner: Any) -> Mapping[Any, Any]:
@@ -87,9 +97,10 @@ class Hook:
 
     def wrapper(self, function: Any) -> Any:
         """What takes the place of `function`. A function that the user has put there stays."""
+        if not home_of(function).startswith(("PIL.", "torchvision.", "transformers.")):
+            return function
         if function not in self._wrappers:
-            is_the_librarys = home_of(function).startswith(("PIL.", "torchvision.", "transformers."))
-            self._wrappers[function] = self._wrap(function) if is_the_librarys else function
+            self._wrappers[function] = self._wrap(function)
         return self._wrappers[function]
 
     def patch(self, owner: Any, key: Any) -> Patch:

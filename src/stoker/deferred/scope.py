@@ -9,6 +9,7 @@ from typing import Any
 
 from PIL import Image, ImageFile
 
+from stoker import system
 from stoker.base.context import current
 from stoker.core.lost_values import is_deep_grey, warn_of_clipping
 from stoker.deferred import pillow, torchvision, transformers
@@ -34,7 +35,7 @@ class Deferral:
         self.images: list[weakref.ref[Image.Image]] = []
         #: The tasks since the last one in which the core did work for a stand-in.
         self.idle_tasks = 0
-        self._opened_bytes = 0
+        self._opened_bytes, self._holder = 0, object()
         self._watches = self._started = self._saw_small_image = False
         self._context = current.context
         self._outer: tuple[Deferral | None, Deferral | None] = None, None
@@ -46,7 +47,7 @@ class Deferral:
         self._watches = self.idle_tasks < _PATIENCE or not self.idle_tasks % _PERIOD
         self.idle_tasks += 1
         if self._watches:
-            _WATCH.hold()
+            _WATCH.hold(self._holder)
 
     def notice(self, width: int, height: int) -> None:
         # A loader that the task reads from has a context of its own, which outlives this task.
@@ -55,11 +56,11 @@ class Deferral:
         if width * height < LEAST_PIXELS:
             self._saw_small_image = True
         else:
-            self._watches = False
-            _WATCH.release()
-            _ON_TOUCH.hold()
-            _STAND_INS.hold()
-            self._started, self._context.deferral = True, self
+            self._started, self._watches = True, False
+            _WATCH.release(self._holder)
+            _ON_TOUCH.hold(self._holder)
+            _STAND_INS.hold(self._holder)
+            self._context.deferral = self
 
     def make_room(self, decoded_bytes: int) -> None:
         """Before a file is opened. A deferred crop holds its whole file, where Pillow's holds only itself."""
@@ -76,19 +77,21 @@ class Deferral:
         try:
             # What the task has kept or returned is rendered here, by the worker.
             while self.images:
-                if (image := self.images.pop()()) is not None:
+                if (image := self.images[-1]()) is not None:
                     load(image)
+                self.images.pop()
             if self._started:
-                _ON_TOUCH.release()  # It stays after a Ctrl-C in that loop, for the images that are left.
+                # It stays after a Ctrl-C in that loop, for the images that are left.
+                _ON_TOUCH.release(self._holder)
         finally:
             _running.deferral, self._context.deferral = self._outer
             if self._started:
-                _STAND_INS.release()
-                self.images, self._opened_bytes = [], 0
+                _STAND_INS.release(self._holder)
+                self._opened_bytes = 0
             elif self._saw_small_image:
                 self._context.timer.used().small_images = True
-            if self._watches:
-                _WATCH.release()
+            if self._watches or self._started:
+                _WATCH.release(self._holder)
             self._started = self._saw_small_image = False
 
 
@@ -153,3 +156,13 @@ def _stand_ins() -> Iterator[Patch]:
 
 _WATCH, _STAND_INS = Patches(_watches), Patches(_stand_ins)
 _ON_TOUCH = Patches(lambda: [Patch(Image.Image, MEMORY, RenderOnTouch())])
+
+
+def _leave_tasks() -> None:
+    """No task ends in a forked process. `_ON_TOUCH` stays, for the deferred images that it has inherited."""
+    _running.deferral = current.context.deferral = None
+    _WATCH.release_all()
+    _STAND_INS.release_all()
+
+
+system.at_fork(after_in_child=_leave_tasks)
