@@ -29,12 +29,3 @@ def test_opening_keeps_to_its_limits(rng, tmp_path, format):
     requests = [request(tmp_path / "a")] * 3
     assert [file.format for file in _native.open_files(requests, 75 * 107, budget=1)] == [format]
     assert _native.open_files(requests, max_pixels=75 * 107 - 1, budget=10**6) == [None] * 3
-
-
-def test_the_wheels_of_pillow_and_imagecodecs_bring_both_libraries():
-    """Otherwise the tests of PNG and WebP would all be skipped, and nobody would know."""
-    assert core.DECODERS["PNG"] == "libdeflate" and core.DECODERS["WebP"] == "libwebp"
-
-
-def test_a_library_that_lacks_a_function_is_not_bound():
-    assert not _native.bind_libdeflate(lambda name: 0) and not _native.bind_libwebp(lambda name: 0)

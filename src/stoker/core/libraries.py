@@ -1,6 +1,7 @@
 """The libraries through which the core decodes PNG and WebP. Pillow and imagecodecs bring them."""
 
 import ctypes
+import warnings
 from collections.abc import Callable
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -14,7 +15,11 @@ def _functions_of(package: str, extension: str) -> Callable[[str], int]:
     module = home and PathFinder.find_spec(extension, home.submodule_search_locations)
     if module is None:  # Both packages can be built without the format.
         return lambda name: 0
-    library = ctypes.CDLL(module.origin)
+    try:
+        library = ctypes.CDLL(module.origin)
+    except OSError as error:
+        warnings.warn(f"Stoker decodes more slowly until {package} is reinstalled: {error}", stacklevel=2)
+        return lambda name: 0
     return lambda name: ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
 
 

@@ -1,6 +1,7 @@
 """The memory in which the core remembers what it has learned of each file. docs/core.md describes it."""
 
 import os
+import warnings
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -44,7 +45,15 @@ def _memory_by_environment() -> SharedMemory | None:
         raise ValueError(
             f"STOKER_MARKS_MB must be a whole number of megabytes, or 0 for none, not {setting!r}."
         )
-    return SharedMemory(int(setting) * 10**6) if int(setting) else None
+    try:
+        return SharedMemory(int(setting) * 10**6) if int(setting) else None
+    except (OSError, MemoryError, OverflowError) as error:  # Such as under `ulimit -f` or `ulimit -v`.
+        warnings.warn(
+            f"Stoker decodes more slowly, since the system refuses {setting} MB for marks ({error}). "
+            "Set STOKER_MARKS_MB to fewer megabytes, or to 0.",
+            stacklevel=2,
+        )
+        return None
 
 
 # It must exist before any worker is forked. Until it is written to, it takes no memory.
