@@ -21,6 +21,7 @@ from stoker.storage.shared import SharedMemory
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SIDE = 224
 WORKERS = 2
+IMAGENET_FILES = 1_281_167
 
 #: Builds a pipeline from either library's `transforms` module.
 Recipe = Callable[[Any], Any]
@@ -80,10 +81,16 @@ def train(job: Job) -> Iterator[Row]:
         fresh.lead_in = lambda: memory.array[: MARKS.used_bytes].fill(0)
         return fresh
 
+    def among_many() -> Any:
+        """As little room for each file's marks as in all of ImageNet, so they lie further apart."""
+        MARKS.use(SharedMemory(max(MARKS.budget * len(work.labels) // IMAGENET_FILES, 8192)))
+        return loader(stoker, datasets, transforms)()
+
     theirs = torchvision.datasets, torchvision.transforms
     variants = {
         "Photos, training": (loader(stoker, datasets, transforms), 5.8),
         "Photos, training, first epoch": (first_epochs, 4.6),
+        "Photos, training, with the marks that fit for 1.3 million": (among_many, 5.8),
         "Photos, torchvision's classic objects": (loader(stoker, *theirs), 3),
         "Photos, cached": (loader(stoker, datasets, transforms, cache="4GB"), 20),
         "Photos, our objects under torch's loader": (loader(torch_data, datasets, transforms), None),
