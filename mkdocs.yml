@@ -32,9 +32,15 @@ plugins:
           options:
             allow_inspection: false # Read the source, and import nothing.
             docstring_section_style: list
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              - "!^(check_worker_number_rationality|pad_columns|patch|stream_fusion|takes_columns|weights)$"
+              - "!^(resources|train_list)$"
+            inherited_members: [__init__, register]
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
+            show_labels: false
             show_bases: false
             show_root_toc_entry: false
             show_source: false
@@ -74,6 +80,7 @@ nav:
       - api/datasets.md
       - api/transforms.md
       - api/functional.md
+      - api/tv_tensors.md
       - api/collate.md
       - api/samplers.md
       - api/io.md

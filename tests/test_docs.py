@@ -1,5 +1,6 @@
 """Every `python` block of the README and the manual runs, a page at a time."""
 
+import importlib
 import re
 import sys
 import types
@@ -50,3 +51,11 @@ def test_the_readme_lists_every_page_in_the_order_of_the_site():
     in_the_readme = re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text().partition("## Manual")[2])
     assert in_the_readme == [name for name in in_the_site if name not in ("index.md", "examples.md")]
     assert {page.name for page in PAGES[1:]} == {*in_the_readme, "index.md"}
+
+
+@pytest.mark.parametrize(
+    "name", ["", ".collate", ".datasets", ".io", ".samplers", ".transforms", ".transforms.functional"]
+)
+def test_public_names_have_the_docstring_without_which_the_reference_leaves_them_out(name):
+    module = importlib.import_module(f"stoker{name}")
+    assert [public for public in module.__all__ if not getattr(module, public).__doc__] == []

@@ -137,9 +137,9 @@ def random_split(
     lengths: Sequence[int | float],
     generator: torch.Generator | None = torch.default_generator,
 ) -> list[Subset[T_co]]:
-    """Deal a dataset's samples at random into parts, whose `lengths` are counts or fractions of 1.
+    """Split a dataset at random into parts. `lengths` are numbers of samples, or fractions that add up to 1.
 
-    The parts share the dataset and so its transform: `datasets.TransformedDataset` gives each its own.
+    The parts share the dataset's transform. `datasets.TransformedDataset` gives each part its own.
     """
     counts = split_sizes(length(dataset), lengths)
     order = torch.randperm(sum(counts), generator=generator)

@@ -13,6 +13,8 @@ from stoker.engine import Job
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
+    """What `DataLoader.explain` returns: which fast paths the loader takes. Print it for a report."""
+
     #: Whether whole batches take a fast path.
     fused: bool
     #: Whether the native core decodes JPEG.

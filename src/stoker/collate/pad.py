@@ -30,7 +30,7 @@ Side = Literal["right", "left"]
 
 
 class Padded(NamedTuple):
-    """A padded field for which lengths or a mask were asked. The one not asked for is None."""
+    """What `Pad` makes of a field if you ask for `lengths` or `masks`. The other of the two is None."""
 
     data: torch.Tensor
     #: Each sample's size after truncation: (N,) for sequences, (N, 2) for images.

@@ -16,7 +16,7 @@ Step = Callable[[Any], Any]
 
 
 class Compose:
-    """A `collate_fn` of several steps. The first is given the samples, and each other the batch so far."""
+    """A `collate_fn` of several steps. The first makes the batch, and the others change it in turn."""
 
     def __init__(self, *steps: Step) -> None:
         if len(steps) == 1 and isinstance(steps[0], list | tuple):  # As transforms.Compose is called.

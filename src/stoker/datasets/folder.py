@@ -36,10 +36,18 @@ def _opens_as_rgb(loader: Loader) -> bool:
 class DatasetFolder(LoadingDataset):
     """The files under `root/<class>/`, each opened by `loader` and labelled by its class.
 
-    `classes` fixes the labels, so that a folder which lacks some classes agrees with one that has all.
-    `exif` turns photos upright. `draft` lets large JPEGs be decoded at a smaller size, no less than this.
-    `cache` is a budget, such as "4GB", for keeping loaded files in memory.
-    `root` may be a URL, for which `storage_options`, `cache_dir` and `cache_limit` are as in `TarShards`.
+    It takes the arguments of torchvision's class, and `root` may be a URL. These are new:
+
+    Args:
+        transforms: Gets a sample and its label together, and returns both.
+        classes: The names of the classes, or a dict from name to label. Pass those of the training set, so
+            that the labels agree even if this folder lacks a class.
+        exif: Whether to turn photos upright by their EXIF orientation.
+        draft: Decodes large JPEGs at a smaller size, but no smaller than this.
+        cache: The most memory, such as "4GB", in which to keep loaded files.
+        storage_options: For a URL: passed to fsspec. HTTP takes `headers` and `timeout`.
+        cache_dir: For a URL: a local folder that keeps what has been downloaded.
+        cache_limit: The most that `cache_dir` may hold, such as "200GB".
     """
 
     exif = False

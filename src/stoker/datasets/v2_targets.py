@@ -22,7 +22,7 @@ Keys = Collection[str] | None
 
 
 def wrap_dataset_for_transforms_v2(dataset: Any, target_keys: Keys = None) -> Any:
-    """A view of one of Stoker's or torchvision's datasets whose targets move with the image.
+    """Wrap a dataset of Stoker's or torchvision's so that transforms move its targets with the image.
 
     `target_keys` chooses the fields of a detection target: some names, or "all".
     """

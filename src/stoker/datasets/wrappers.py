@@ -103,7 +103,8 @@ class TransformedDataset(TransformingDataset):
 class CachedDataset(TransformedDataset):
     """Keeps the samples of `dataset` in up to `cache` bytes of memory, which all workers share.
 
-    What `dataset` returns is kept as it is, so random transforms belong here: these run on every reading.
+    `dataset` is read once for each cached sample, so it should not be random. Give random transforms to
+    this class instead, which runs them on every read.
     """
 
     _watched_reads = 0

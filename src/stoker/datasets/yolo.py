@@ -69,7 +69,7 @@ class YoloDetection(ImageDataset):
             )
         warn_of_left_out(lone_labels, "labels with no image")
         self.images = Paths(sorted([*matched, *unlabelled]))
-        #: Empty for an image that has no file of labels.
+        #: The label file of each image. Empty for an image that has no file of labels.
         self.annotations = Paths(matched.get(image, "") for image in self.images)
 
         named, self._keypoints = describe(self.root, labels)

@@ -19,6 +19,8 @@ _TOLERANCE = 0.05
 
 
 class Volume(NamedTuple):
+    """A scan of several slices, as `read_volume` returns it."""
+
     #: (slices, rows, columns), with the values that `read` gives for each slice.
     values: Array
     #: Millimetres from one slice, row and column to the next. NaN where the files do not say.

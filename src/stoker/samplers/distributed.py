@@ -13,7 +13,10 @@ from stoker.samplers.standard import permutation
 
 
 class DistributedSampler(DrawnSampler, torch.utils.data.DistributedSampler[int]):
-    """Needs `set_epoch` before each epoch. `DataLoader(distributed=True)` does without both."""
+    """Gives each rank its share of the indices, like torch's class and with its arguments.
+
+    Call `set_epoch` before each epoch. With `DataLoader(distributed=True)` you need no such sampler.
+    """
 
     def draw(self, generator: torch.Generator | None) -> Iterator[Indices]:
         size = len(cast(Sized, self.dataset))

@@ -25,7 +25,7 @@ def draw_seed(generator: torch.Generator | None) -> int:
 
 
 class SequentialSampler(DrawnSampler, torch.utils.data.SequentialSampler):
-    """Every index, in order."""
+    """Every index, in order. It takes the arguments of torch's class."""
 
     def draw(self, generator: torch.Generator | None) -> Iterator[Indices]:
         size = len(self.data_source)
@@ -34,7 +34,7 @@ class SequentialSampler(DrawnSampler, torch.utils.data.SequentialSampler):
 
 
 class RandomSampler(DrawnSampler, torch.utils.data.RandomSampler):
-    """Indices in random order, or drawn with replacement."""
+    """Indices in random order, with or without replacement. It takes the arguments of torch's class."""
 
     def draw(self, generator: torch.Generator | None) -> Iterator[Indices]:
         size, wanted = len(self.data_source), self.num_samples
@@ -57,7 +57,7 @@ class RandomSampler(DrawnSampler, torch.utils.data.RandomSampler):
 
 
 class SubsetRandomSampler(DrawnSampler, torch.utils.data.SubsetRandomSampler):
-    """The given indices in random order."""
+    """The given indices in random order. It takes the arguments of torch's class."""
 
     def draw(self, generator: torch.Generator | None) -> Iterator[Indices]:
         yield np.asarray(self.indices, dtype=np.int64)[permutation(len(self.indices), generator)]
@@ -69,7 +69,7 @@ class SubsetRandomSampler(DrawnSampler, torch.utils.data.SubsetRandomSampler):
 
 
 class WeightedRandomSampler(DrawnSampler, torch.utils.data.WeightedRandomSampler):
-    """Indices drawn in proportion to their weights, of which there may be any number."""
+    """Random indices in proportion to their weights. Like torch's class, but for any number of weights."""
 
     def draw(self, generator: torch.Generator | None) -> Iterator[Indices]:
         weights, count = self.weights.cpu(), self.num_samples
@@ -91,7 +91,7 @@ class WeightedRandomSampler(DrawnSampler, torch.utils.data.WeightedRandomSampler
 
 
 class BatchSampler(torch.utils.data.BatchSampler):
-    """Another sampler's indices, in lists of `batch_size`."""
+    """Groups a sampler's indices into lists of `batch_size`. It takes the arguments of torch's class."""
 
     def __iter__(self) -> Iterator[list[int]]:
         indices = iter(self.sampler)

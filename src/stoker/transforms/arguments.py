@@ -24,6 +24,8 @@ Fills = Fill | Mapping[Any, Fill]
 
 
 class InterpolationMode(SharedInterpolationMode):
+    """The filter for resizing and warping. Each mode is also its name as a string, such as "bilinear"."""
+
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"

@@ -22,17 +22,17 @@ _PRINTABLE = (int, float, str, tuple, list, dict, enum.Enum, torch.dtype, type(N
 
 
 class Transform(torch.nn.Module):
-    """The base of all transforms.
+    """The base class of transforms that move an image and its targets together.
 
-    A subclass defines `transform(leaf, params)`. If it needs parameters, it defines either
-    `make_params`, as under torchvision, or `draw` together with `random = True`.
+    A subclass defines `transform`, which is called for the image and for each target. For random
+    parameters, also set `random = True` and define `draw`, or define `make_params` as in torchvision.
     """
 
     # In a slot, so that copies and pickles are made without it.
     __slots__ = ("_plan",)
     _plan: Any
 
-    #: Whether a call takes a random key. Otherwise `draw` is given None for its `rng`.
+    #: Whether `draw` needs random numbers. Otherwise it is given None for its `rng`.
     random: ClassVar[bool] = False
     #: Whether `draw` depends on the size, which the leaves must then share.
     _needs_size: ClassVar[bool] = True
@@ -46,18 +46,18 @@ class Transform(torch.nn.Module):
         return step
 
     def draw(self, rng: Rng, size: Size) -> Any:
-        """Plain parameters for an input of this height and width."""
+        """Choose the parameters of one call with `rng`, for an image whose height and width are `size`."""
         return {}
 
     def transform(self, inpt: Any, params: Any) -> Any:
-        """Apply drawn parameters to one image, mask, or set of boxes or points."""
+        """Apply the parameters to one image, mask, or set of boxes or points."""
         raise NotImplementedError(f"{type(self).__name__} must define transform(inpt, params).")
 
     def check_inputs(self, flat_inputs: list[Any]) -> None:
-        """Raise if these leaves cannot be transformed."""
+        """Raise if this transform cannot take these values of the sample."""
 
     def make_params(self, flat_inputs: list[Any]) -> Any:
-        """The parameters of one call, given the leaves that will be transformed."""
+        """Choose the parameters of one call, given the values that will be transformed."""
         if type(self).draw is Transform.draw:
             return {}
         rng: Any = fresh_rng() if self.random else None

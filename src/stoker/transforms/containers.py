@@ -119,7 +119,10 @@ class Identity(Transform):
 
 
 class Lambda(Transform):
-    """Call `lambd` on the input. Given `types`, or several inputs, call it on each leaf of those types."""
+    """Call the function `lambd` on the input.
+
+    With `types`, or with several inputs, it is called on each value inside them that has one of the types.
+    """
 
     _shown = ()
 

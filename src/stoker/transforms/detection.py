@@ -67,11 +67,11 @@ class ClampBoundingBoxes(Transform):
 
 
 class SanitizeBoundingBoxes(Transform):
-    """Drop the objects whose boxes are too small or outside the image, from every field at once.
+    """Drop the objects whose boxes are too small or outside the image, with their labels and masks.
 
-    A field belongs to the objects if it has one row for each box, and is a mask, key points, or a tensor,
-    array or list beside the boxes. A function for `labels_getter` names the plain fields instead, and None
-    says that there are none.
+    A field is filtered if it has one row for each box, and is a mask, keypoints, or a tensor, array or list
+    in the same dict or tuple as the boxes. To choose the plain fields yourself, pass a `labels_getter` that
+    returns them, or None to filter none.
     """
 
     def __init__(
@@ -156,9 +156,9 @@ class ObjectCrop(NamedTuple):
 
 
 class RandomIoUCrop(Geometric):
-    """SSD's crop: a window that overlaps some box by a drawn amount. Follow it with SanitizeBoundingBoxes.
+    """Crop a random window that overlaps some box by at least a randomly chosen amount, as SSD does.
 
-    Boxes whose centres fall outside the window become all zeros.
+    Boxes whose centres fall outside the window become all zeros. Add `SanitizeBoundingBoxes` to drop them.
     """
 
     random = True
@@ -219,7 +219,7 @@ class RandomIoUCrop(Geometric):
 
 
 class RandomZoomOut(Geometric):
-    """With probability `p`, place the image at random on a canvas whose sides are `side_range` times its."""
+    """With probability `p`, place the image at random on a canvas `side_range` times as wide and high."""
 
     random = True
 

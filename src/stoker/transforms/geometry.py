@@ -355,7 +355,7 @@ class TenCrop(FiveCrop):
 
 
 class Pad(Geometric):
-    """Add pixels to all sides, to (the horizontal, the vertical) or to (left, top, right, bottom)."""
+    """Add a border. `padding` is one number, (horizontal, vertical) or (left, top, right, bottom)."""
 
     _needs_size = False
 

@@ -8,6 +8,8 @@ from stoker.compat.torchvision_enums import SharedEnum
 
 
 class AutoAugmentPolicy(SharedEnum):
+    """The dataset on which the operations of `AutoAugment` were learned."""
+
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"

@@ -21,6 +21,8 @@ _KEEP_THE_TYPE = {
 
 
 class BoundingBoxFormat(enum.Enum):
+    """How a box's four numbers are read: two corners, a corner and a size, or the centre and a size."""
+
     XYXY = "XYXY"
     XYWH = "XYWH"
     CXCYWH = "CXCYWH"
@@ -66,7 +68,7 @@ class TVTensor(torch.Tensor):
 
 
 class Image(TVTensor):
-    """Pixels, as (..., C, H, W)."""
+    """Pixels, as (..., C, H, W). Make one with `Image(data)`, from a tensor, an array or a PIL image."""
 
     @staticmethod
     def _shaped(tensor: torch.Tensor) -> torch.Tensor:
@@ -76,11 +78,11 @@ class Image(TVTensor):
 
 
 class Mask(TVTensor):
-    """A label for each pixel, as (..., H, W). It moves with the image and is never blended."""
+    """A label for each pixel, as (..., H, W): `Mask(data)`. It moves with the image and is never blended."""
 
 
 class BoundingBoxes(TVTensor):
-    """Boxes, as (N, 4), on an image whose (height, width) is `canvas_size`."""
+    """Boxes, as (N, 4): `BoundingBoxes(data, format="XYXY", canvas_size=(image_height, image_width))`."""
 
     format: BoundingBoxFormat
     canvas_size: tuple[int, int]
@@ -116,7 +118,7 @@ class BoundingBoxes(TVTensor):
 
 
 class KeyPoints(TVTensor):
-    """Points, as (..., 2) with x first, on an image whose (height, width) is `canvas_size`."""
+    """Points, as (..., 2) with x first: `KeyPoints(data, canvas_size=(image_height, image_width))`."""
 
     canvas_size: tuple[int, int]
 

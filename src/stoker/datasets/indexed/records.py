@@ -52,9 +52,9 @@ class RecordDataset(IndexedDataset):
     Args:
         location: A file, a folder or a pattern, or a list of those. Each may be a URL.
         columns: The columns to read. By default all.
-        transform: Is given each sample, and returns what the dataset gives.
-        buffer_size: About the most memory that decoded blocks take, for all workers together. More of it
-            mixes more of the large blocks at a time.
+        transform: A function that takes a row's dict and returns the sample.
+        buffer_size: About the most memory for decoded blocks, such as row groups, in all workers together.
+            A larger buffer shuffles more blocks at a time.
         index_dir: Where indexes are kept. By default, in the user's cache folder.
         dotted_keys: For tar shards: whether the names of samples hold dots, as in `TarShards`.
         storage_options: For URLs: passed to fsspec. HTTP takes `headers` and `timeout`.

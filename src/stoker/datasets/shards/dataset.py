@@ -42,10 +42,10 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         transform: For the first of `fields`, or else the sample's image.
         target_transform: For the second of `fields`, or else "cls".
         transforms: For all of `fields` together, or else the dict.
-        mode: The Pillow mode for JPEGs and for the image that a transform is for. None keeps each file's own.
-            Where you give one, it is for the sample's first image with or without a transform.
+        mode: The Pillow mode for JPEGs and for the image that goes to a transform. If you pass one, it
+            applies to the sample's first image even without a transform. None keeps each file's own.
         dotted_keys: Whether a sample's name ends at the last dot, as in "cat.1.jpg", and not at the first.
-        decoders: Functions of a field's bytes by suffix, beside or in place of the built-in ones.
+        decoders: A dict from suffix to a function that decodes a field's bytes. It overrides built-in ones.
         storage_options: Passed to fsspec. For HTTP: `headers`, and `timeout` in seconds.
         retries: How often in a row a failed remote read is tried again, from its offset.
         cache_dir: A local folder that keeps remote data for all workers, ranks and later runs.
@@ -110,7 +110,7 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         return Fusion(fused=plan.fused, reasons=plan.reasons if self.transform is not None else ())
 
     def set_epoch(self, epoch: int) -> None:
-        """Deal the shards out afresh under a loader that, unlike Stoker's, does not tell the epoch."""
+        """Set the epoch, which decides the shuffle. Only loaders other than Stoker's need this call."""
         self._epoch = epoch
 
     def __iter__(self) -> Iterator[Any]:
@@ -123,11 +123,11 @@ class TarShards(torch.utils.data.IterableDataset[Any]):
         return iterator
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the newest iterator is. Each iterator has this method too, for its own position."""
+        """The position of the latest iterator. Each iterator also has this method, for its own position."""
         return self._loaded or _state(*self._newest or (self._setup(), None))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next iterator go on from a `state_dict` of the same reader."""
+        """Make the next iterator continue from a `state_dict` of the same worker and rank."""
         _check_state(state, self._setup())
         self._loaded, self._newest = None if state["position"] is None else dict(state), None
 

@@ -41,6 +41,7 @@ def _away_from(base: torch.Tensor | float, img: torch.Tensor, factor: float) -> 
 
 @photometric
 def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
+    """Keep only the brightness, in one channel or in three equal ones."""
     if num_output_channels not in (1, 3):
         raise ValueError(f"num_output_channels is 1 or 3, not {num_output_channels}.")
     if isinstance(img, PIL.Image.Image):
@@ -50,6 +51,7 @@ def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
 
 @photometric
 def grayscale_to_rgb(inpt: Any) -> Any:
+    """Give a grey image three equal channels."""
     if isinstance(inpt, PIL.Image.Image):
         return inpt.convert("RGB")
     return inpt if inpt.shape[-3] >= 3 else rgb_to_grayscale(inpt, 3)
@@ -57,6 +59,7 @@ def grayscale_to_rgb(inpt: Any) -> Any:
 
 @photometric_on_tensors
 def permute_channels(inpt: Any, permutation: Sequence[int]) -> Any:
+    """Reorder the channels: channel `i` of the result is channel `permutation[i]`."""
     if len(permutation) != inpt.shape[-3]:
         raise ValueError(f"{list(permutation)} is no order of the image's {inpt.shape[-3]} channels.")
     return inpt[..., list(permutation), :, :]
@@ -65,6 +68,7 @@ def permute_channels(inpt: Any, permutation: Sequence[int]) -> Any:
 @photometric
 @accelerated(torch.Tensor, tensors.brightness, tensors.FACTOR_TRIAL)
 def adjust_brightness(img: Any, brightness_factor: float) -> Any:
+    """Scale the brightness: 0 gives black, and 1 leaves the image as it is."""
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Brightness(img).enhance(brightness_factor)
     _check_factor(brightness_factor, "brightness_factor")
@@ -75,6 +79,7 @@ def adjust_brightness(img: Any, brightness_factor: float) -> Any:
 @photometric
 @accelerated(torch.Tensor, tensors.contrast, tensors.FACTOR_TRIAL)
 def adjust_contrast(img: Any, contrast_factor: float) -> Any:
+    """Scale the contrast: 0 gives plain grey, and 1 leaves the image as it is."""
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Contrast(img).enhance(contrast_factor)
     _check_factor(contrast_factor, "contrast_factor")
@@ -84,6 +89,7 @@ def adjust_contrast(img: Any, contrast_factor: float) -> Any:
 @photometric
 @accelerated(torch.Tensor, tensors.saturation, tensors.FACTOR_TRIAL)
 def adjust_saturation(img: Any, saturation_factor: float) -> Any:
+    """Scale the saturation: 0 gives a grey image, and 1 leaves it as it is."""
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Color(img).enhance(saturation_factor)
     _check_factor(saturation_factor, "saturation_factor")
@@ -92,6 +98,7 @@ def adjust_saturation(img: Any, saturation_factor: float) -> Any:
 
 @photometric
 def adjust_sharpness(img: Any, sharpness_factor: float) -> Any:
+    """Soften with a factor below 1, or sharpen with one above 1."""
     if isinstance(img, PIL.Image.Image):
         return ImageEnhance.Sharpness(img).enhance(sharpness_factor)
     _check_factor(sharpness_factor, "sharpness_factor")
@@ -134,6 +141,7 @@ def adjust_hue(img: Any, hue_factor: float) -> Any:
 
 @photometric
 def adjust_gamma(img: Any, gamma: float, gain: float = 1) -> Any:
+    """Turn each value `x`, on the scale of [0, 1], into `gain * x ** gamma`."""
     _check_factor(gamma, "gamma")
     if isinstance(img, PIL.Image.Image):
         curve = [int(255.999 * gain * (level / 255) ** gamma) for level in range(256)]
@@ -144,6 +152,7 @@ def adjust_gamma(img: Any, gamma: float, gain: float = 1) -> Any:
 
 @photometric
 def invert(img: Any) -> Any:
+    """Make the negative of the image."""
     if isinstance(img, PIL.Image.Image):
         return ImageOps.invert(img)
     return (white(img.dtype) - _computable(img)).to(img.dtype)

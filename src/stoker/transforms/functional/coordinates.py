@@ -93,6 +93,7 @@ def _metadata(target: Any, **given: Any) -> list[Any]:
 def convert_bounding_box_format(
     inpt: Any, old_format: Format | None = None, new_format: Format | None = None, inplace: bool = False
 ) -> Any:
+    """Rewrite boxes as XYXY, XYWH or CXCYWH. A plain tensor needs `old_format` too."""
     if new_format is None:
         raise TypeError("convert_bounding_box_format needs new_format.")
     old, new = _format_name(*_metadata(inpt, format=old_format)), _format_name(new_format)

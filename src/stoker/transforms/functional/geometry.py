@@ -192,6 +192,7 @@ def centred(outer: int, inner: int) -> int:
 
 @operation
 def center_crop(img: Any, output_size: int | Sequence[int]) -> Any:
+    """Crop the middle. An image that is too small is padded with zeros."""
     (height, width), (rows, columns) = as_size(output_size), size_of(img)
     return crop(img, centred(rows, height), centred(columns, width), height, width)
 
@@ -207,6 +208,7 @@ def resized_crop(
     interpolation: Interpolation = InterpolationMode.BILINEAR,
     antialias: bool | None = True,
 ) -> Any:
+    """Crop a window, and resize it to `size`."""
     return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
 
 
@@ -228,7 +230,7 @@ def ten_crop(img: Any, size: int | Sequence[int], vertical_flip: bool = False) -
 
 @geometric
 def pad(img: Any, padding: int | Sequence[int], fill: Fill = 0, padding_mode: str = "constant") -> Any:
-    """Add pixels to all sides, to (the horizontal, the vertical) or to (left, top, right, bottom)."""
+    """Add a border. `padding` is one number, (horizontal, vertical) or (left, top, right, bottom)."""
     sides = left, top, right, bottom = as_padding(padding)
     rows, columns = size_of(img)
     size = rows + top + bottom, columns + left + right
@@ -271,6 +273,7 @@ def pillow_fill(img: PIL.Image.Image, fill: Fill) -> Any:
 @geometric
 @accelerated(torch.Tensor, tensors.mirror, on_tensors(()))
 def hflip(img: Any) -> Any:
+    """Swap left and right."""
     if isinstance(img, PIL.Image.Image):
         return img.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT)
     if has_coordinates(img):
@@ -280,6 +283,7 @@ def hflip(img: Any) -> Any:
 
 @geometric
 def vflip(img: Any) -> Any:
+    """Swap top and bottom."""
     if isinstance(img, PIL.Image.Image):
         return img.transpose(PIL.Image.Transpose.FLIP_TOP_BOTTOM)
     if has_coordinates(img):

@@ -167,8 +167,10 @@ def get_image_size(img: Any) -> list[int]:
 
 @either_keyword
 def get_image_num_channels(img: Any) -> int:
+    """The number of channels."""
     return get_dimensions(img)[0]
 
 
 def is_pure_tensor(inpt: Any) -> bool:
+    """Whether this is a plain tensor, and none of the `tv_tensors`."""
     return isinstance(inpt, torch.Tensor) and kind_of(inpt) is None
