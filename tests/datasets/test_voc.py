@@ -251,3 +251,11 @@ def test_the_list_of_a_class_gives_the_images_that_show_it(tmp_path):
         dataset = VOCDetection(tmp_path, image_set="cat_train", targets="tensors")
     assert dataset.images == [f"{year}/JPEGImages/{name}.jpg" for name in "ac"]
     assert dataset.classes[dataset[0][1]["labels"]] == "cat"
+
+
+def test_a_name_is_the_same_with_and_without_its_spaces(tmp_path):
+    body = "".join(CAT.replace("cat", name) for name in ["potted plant", "pottedplant", "1 23", "12 3"])
+    with pytest.warns(UserWarning, match="count as one class"):
+        assert labelled(tmp_path, body).classes[1:] == ["1 23", "12 3", "potted plant"]
+    dataset = labelled(tmp_path, body, classes=["PottedPlant", "1 23", "12 3"])
+    assert dataset[0][1]["labels"].tolist() == [1, 1, 2, 3]

@@ -21,7 +21,7 @@ from stoker.datasets.download import fetch, mirrored, untar
 from stoker.datasets.pairing import pair_files, warn_of_left_out
 from stoker.fastpaths.layouts import is_ours
 from stoker.io.images import Encoded
-from stoker.io.names import Numbering, fold
+from stoker.io.names import fold
 from stoker.io.voc import as_nested_dict, objects_in, parse_xml, stated_size
 
 _CLASSES = (
@@ -192,10 +192,10 @@ class VOCDetection(_VOC):
 
     def _label(self, name: str, path: str) -> int:
         if name not in self.class_to_idx:
-            known = list(self.class_to_idx)
-            if (place := Numbering(known).find(name)) < 0:
+            alike = [known for known in self.class_to_idx if _folded(known) == _folded(name)]
+            if len(alike) != 1:
                 raise ValueError(f"{path} has a {name!r}, which is no known class. List yours in classes=.")
-            name = known[place]
+            name = alike[0]
         return self.class_to_idx[name]
 
     def _target(self, index: int) -> dict[str, Any]:
@@ -244,12 +244,17 @@ def _pair(root: str, annotations: str) -> dict[str, str]:
     return matched
 
 
+def _folded(name: str) -> str:
+    """VOC's own names are written both ways, as in "pottedplant" and "potted plant"."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", fold(name))
+
+
 def _classes_in(paths: list[str]) -> list[str]:
     """Each in its commonest spelling."""
     counts = Counter(thing.name for path in paths for thing in objects_in(parse_xml(path), path))
     spellings: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        spellings.setdefault(fold(name), []).append(name)
+        spellings.setdefault(_folded(name), []).append(name)
     if twins := [names for names in spellings.values() if len(names) > 1]:
         warnings.warn(
             f"Names that differ only in letter case, spacing or a full stop count as one class: {twins[:5]}. "

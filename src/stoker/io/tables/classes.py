@@ -74,10 +74,10 @@ def to_codes(column: Column, given: Sequence[Any] | None) -> tuple[Array, list[s
             )
         vocabulary = in_order(names)
         places = {name: place for place, name in enumerate(vocabulary)}
-        return np.array([places[name] for name in names], np.int32)[which], vocabulary
+        return np.array([places[name] for name in names], np.int32).take(which), vocabulary
     vocabulary = [str(name) for name in given]
     numbering = Numbering(vocabulary, "categorical=")
-    codes = np.array([numbering.find(name) for name in names], np.int32)[which]
+    codes = np.array([numbering.find(name) for name in names], np.int32).take(which)
     if (unknown := codes < 0).any():
         warnings.warn(
             f"{column.describe(int(unknown.argmax()))} is not in the column's vocabulary. Such cells "
