@@ -39,6 +39,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     Args:
         seed: With an integer, each batch is a function of the seed, the epoch and its position alone.
         executor: Where workers live. "auto" takes threads if no Python of the user's runs in them.
+            "ray" takes actors on a Ray cluster that is running.
         fuse: False turns the fast paths off and calls `__getitem__` sample by sample.
         on_error: "skip" leaves a bad sample out and "replace" loads another. Both record it in `errors`.
         max_errors: How many samples may fail in one epoch.
@@ -139,6 +140,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self._use_our_parts(sampler is None, batch_sampler is None, bool(shuffle))
         if num_workers == "auto":
             self._choose_num_workers()
+        if executor == "ray" and not self.num_workers:
+            warnings.warn('executor="ray" has no effect with num_workers=0.', stacklevel=2)
         self._connect(is_new=True)
 
     def _overrule(self, **attributes: Any) -> None:

@@ -151,7 +151,7 @@ def report(recorder: StatsRecorder, dataset: Any, num_workers: int) -> Stats:
         retries=recorder.retries,
         errors=len(recorder.errors),
         num_workers=num_workers,
-        cpus=usable_cpus(),
+        cpus=recorder.cpus or usable_cpus(),
         startup_seconds=recorder.startup,
         usage=copy.deepcopy(recorder.usage),
         cacheable=recorder.draws is False and not recorder.owns_generator,

@@ -12,7 +12,7 @@ from stoker.base.cpus import usable_cpus
 from stoker.base.ranks import local_world_size
 from stoker.base.streams import shards_itself
 from stoker.base.usage import Usage
-from stoker.engine.config import Config
+from stoker.engine.config import Config, Job
 from stoker.engine.order.batching import length_of
 from stoker.engine.task import Result, Task
 from stoker.engine.workers.executor import Executor, InlineExecutor
@@ -22,7 +22,7 @@ from stoker.engine.workers.processes import ProcessExecutor
 # A worker's hand-over would eat what it saves on a batch quicker than this.
 WORTH_A_WORKER_SECONDS = 5e-4
 # More workers than this rarely help one trainer, and each holds batches in memory.
-_MOST_WORKERS = 16
+_MOST_WORKERS, _MOST_ACTORS = 16, 32
 _PROBE_SECONDS = 1.0
 _PROBES = 3
 _TRIAL_SAMPLES = 4
@@ -43,6 +43,8 @@ class ChosenWorkers(int):
 
 
 def choose_num_workers(config: Config) -> int:
+    if config.options.executor == "ray":
+        return _choose_num_actors(config.job)
     job, fused, cpus = config.job, config.job.fuses_batches(), usable_cpus()
     workers = min(cpus - (cpus > 4), _MOST_WORKERS)  # Where there are enough, the trainer gets one.
     # A daemon, such as a worker of a pool, may start no process.
@@ -62,6 +64,14 @@ def choose_num_workers(config: Config) -> int:
     return workers if seconds > WORTH_A_WORKER_SECONDS and repays_a_start else 0
 
 
+def _choose_num_actors(job: Job) -> int:
+    from stoker.engine.workers.ray.cluster import cpu_nodes  # Late, since Ray is optional.
+
+    if job.is_stream and not shards_itself(job.dataset):
+        return 1
+    return min(max(len(cpu_nodes()) // job.world_size, 1), _MOST_ACTORS)
+
+
 def _probe(executor: Executor, batch_size: int, size: int) -> float:
     """The seconds that the quickest of a few batches takes, or infinity if they fail or take long."""
     quickest, deadline = math.inf, time.monotonic() + _PROBE_SECONDS
@@ -79,7 +89,7 @@ def trial_usage(config: Config) -> Usage:
     job = config.job
     if job.is_stream or not (size := min(length_of(job.dataset) or 0, _TRIAL_SAMPLES if job.batched else 1)):
         return Usage()
-    with _trial_executor(config, inline=choose_executor(config) != "processes") as executor:
+    with _trial_executor(config, inline=choose_executor(config) in ("inline", "threads")) as executor:
         result = _try(executor, list(range(size)), math.inf)
     return result.timer.used() if result else Usage()
 

@@ -44,6 +44,7 @@ class Epoch:
         base_seed = self._base_seed()
         cursor.worker_seed = cursor.worker_seed or base_seed
         executor = self._pool.acquire(config, cursor.worker_seed)
+        self._stats.cpus = executor.cpus
         self._scheduler = Scheduler(config, cursor, executor, self._stats)
         cursor.has_more = self._has_more
         try:

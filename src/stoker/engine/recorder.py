@@ -14,6 +14,7 @@ class StatsRecorder:
         self.started = self.latest = perf_counter()
         self.errors: list[SampleError] = []
         self.restarts = self.retries = 0
+        self.cpus: int | None = None
         self.usage = Usage()
         self.batches = self.samples = self.cache_hits = self.cache_misses = 0
         self.waiting = self.startup = 0.0

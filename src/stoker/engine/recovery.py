@@ -1,4 +1,4 @@
-"""What happens when a worker process dies."""
+"""What happens when a worker process or actor dies."""
 
 import warnings
 from collections import defaultdict
@@ -24,12 +24,12 @@ class Recovery:
 
     def replace(self, exit: WorkerExit, lost: dict[int, Task]) -> list[Task]:
         """Start a new worker, and give the tasks for it to run."""
-        status, ending = self._executor.status(exit.worker), describe_exit(exit.exit_code)
+        status, ending = self._executor.status(exit.worker), exit.ending or describe_exit(exit.exit_code)
         story = f"DataLoader worker {exit.worker} {ending} while {status.describe(self._config.job, lost)}."
         if status.place == STARTING and exit.exit_code >= 0:
             raise RuntimeError(f"{story} Its own output may say why.")
-        self._unexplained += 1
-        if (fatal := status.task(lost)) and not self._config.job.is_stream:
+        self._unexplained += not exit.with_machine
+        if (fatal := status.task(lost)) and not (self._config.job.is_stream or exit.with_machine):
             lost[fatal.number] = self._learn(fatal, status.place, ending)
         if self._unexplained > self._config.max_restarts:
             raise RuntimeError(

@@ -93,3 +93,7 @@ class Result:
 class WorkerExit(NamedTuple):
     worker: int
     exit_code: int
+    #: How it ended, where no exit code tells.
+    ending: str = ""
+    #: Whether its whole machine is gone, which is no fault of the worker or its samples.
+    with_machine: bool = False

@@ -17,6 +17,8 @@ class Executor(ABC):
     """Made from a `Config` and the workers' base seed. `pool.EXECUTORS` has each kind by its name."""
 
     closed = False
+    #: The CPUs that are there for the workers, if those are not this machine's.
+    cpus: int | None = None
 
     @abstractmethod
     def submit(self, task: Task) -> None:
@@ -34,7 +36,7 @@ class Executor(ABC):
 
     def restart(self, worker: int) -> None:
         """Replace a worker whose exit was reported. Its queue is lost."""
-        raise NotImplementedError("Only processes die alone.")
+        raise NotImplementedError("Only processes and actors die alone.")
 
     def close(self) -> None:
         self.closed = True

@@ -12,10 +12,18 @@ from stoker.engine.workers.executor import Executor, InlineExecutor
 from stoker.engine.workers.processes import ProcessExecutor
 from stoker.engine.workers.threads import ThreadExecutor, stop_threads
 
+
+def _ray_executor(config: Config, base_seed: int) -> Executor:
+    from stoker.engine.workers.ray.executor import RayExecutor  # Late, since Ray is optional.
+
+    return RayExecutor(config, base_seed)
+
+
 #: What `executor=` may name, besides "auto".
 EXECUTORS: dict[str, Callable[[Config, int], Executor]] = {
     "processes": ProcessExecutor,
     "threads": ThreadExecutor,
+    "ray": _ray_executor,
 }
 
 _pools: "weakref.WeakSet[WorkerPool]" = weakref.WeakSet()
