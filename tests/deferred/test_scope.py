@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import warnings
 import weakref
 from unittest import mock
 
@@ -144,6 +145,16 @@ def test_a_cut_file_raises_where_the_user_catches_it(progressive):
             return str(error)
 
     assert "truncated" in in_task(sample)[0] == sample()
+
+
+@pytest.mark.parametrize("side", [20, 200])
+def test_a_deep_file_that_convert_clips_gets_one_warning_at_any_size(side):
+    content = encoded(Image.new("I;16", (side, side), 4000), "PNG")
+    with pytest.warns(UserWarning, match="clips to 0-255") as caught:
+        in_task(lambda: Image.open(io.BytesIO(content)).convert("RGB"))
+    assert len(caught) == 1
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="clips to 0-255"):
+        in_task(lambda: Image.open(io.BytesIO(content)).convert("RGB"))
 
 
 def test_small_crops_that_wait_for_collation_do_not_hold_their_whole_files(monkeypatch):

@@ -6,6 +6,8 @@ import warnings
 import numpy as np
 from PIL import Image, ImageFile
 
+from stoker.core.sources import load_once
+
 KEEP_VALUES = (
     "To keep the stored values, read such files with stoker.io.read, as in "
     "DatasetFolder(root, stoker.io.read, extensions)."
@@ -39,9 +41,14 @@ def clipping(lowest: float, highest: float) -> str | None:
     return None
 
 
-def warn_of_clipping(image: ImageFile.ImageFile) -> None:
-    """For a newly opened file that is about to be converted to 8 bits."""
+def warn_of_clipping(image: Image.Image, mode: object) -> None:
+    """Before `convert(mode)`, which clips a newly opened deep file without a word."""
+    if not (is_deep_grey(image.mode) and mode in ("RGB", "RGBA", "L")):
+        return
+    if not (isinstance(image, ImageFile.ImageFile) and getattr(image, "tile", None)):
+        return
     name = image.filename or getattr(image.fp, "name", None)  # Loading lets go of the file.
     path = os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else ""
+    load_once(image)
     if loss := clipping(*value_range(image)):
         warn_of_loss(path or f"A {image.format} image", loss, os.path.dirname(path))

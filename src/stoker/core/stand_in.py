@@ -36,7 +36,7 @@ class StandIn:
         try:
             result = self._fast(*args, **kwargs) if args else NotImplemented
         except Exception as error:
-            if is_from_loading(error):
+            if is_from_loading(error) or isinstance(error, UserWarning):  # As under `-W error`.
                 raise
             failure = error.with_traceback(None)
         else:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from stoker.core import program as op
+from stoker.core.lost_values import warn_of_clipping
 from stoker.core.program import Instruction
 from stoker.core.render import render_pixels
 from stoker.core.sources import CHANNELS, load_once
@@ -137,6 +138,7 @@ def _copy(self: Image.Image) -> Any:
 
 @_stands_in(Image.Image, "convert", on_images(("RGB",), ("L",)))
 def _convert(self: Image.Image, mode: Any = None, *rest: Any, **options: Any) -> Any:
+    warn_of_clipping(self, mode)
     if rest or options or mode not in ("RGB", "L") or "transparency" in self.info:
         return NotImplemented
     if mode == self.mode:

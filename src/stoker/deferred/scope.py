@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 
 from stoker import system
 from stoker.base.context import current
-from stoker.core.lost_values import is_deep_grey, warn_of_clipping
+from stoker.core.lost_values import warn_of_clipping
 from stoker.deferred import pillow, torchvision, transformers
 from stoker.deferred.images import MEMORY, RenderOnTouch, deferred_pixels, load
 from stoker.deferred.masks import mask_of
@@ -133,11 +133,9 @@ def _watching_results(wrap_pixels: Any) -> Any:
 
 
 def _convert_file(image: ImageFile.ImageFile, *args: Any, **kwargs: Any) -> Image.Image:
-    """`Image.open(path).convert("RGB")`, as in torchvision's loader, clips a deep image without a word."""
-    if is_deep_grey(image.mode) and getattr(image, "tile", None) and is_in_task():
-        mode = args[0] if args else kwargs.get("mode")
-        if mode in ("RGB", "RGBA", "L"):
-            warn_of_clipping(image)
+    """Until deferral starts. From then on, the stand-in for `convert` warns."""
+    if is_in_task():
+        warn_of_clipping(image, args[0] if args else kwargs.get("mode"))
     return Image.Image.convert(image, *args, **kwargs)
 
 
