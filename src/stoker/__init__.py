@@ -5,6 +5,7 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from stoker import aliases  # noqa: F401 - for pickles of earlier releases
+from stoker._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from torch.utils.data import Dataset, IterableDataset, Sampler
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
         SubsetRandomSampler,
         WeightedRandomSampler,
     )
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BatchSampler",

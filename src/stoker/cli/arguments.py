@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import NoReturn
 
-from stoker import __version__
+from stoker._version import __version__
 from stoker.inspection.text import printable
 
 AUGMENTATIONS = ("crop", "jitter", "trivial", "rand", "none")
