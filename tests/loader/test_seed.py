@@ -12,6 +12,7 @@ from PIL import Image
 
 import stoker
 from stoker import transforms as T
+from stoker.compat import generator_memory
 
 WORKERS = [{}, {"num_workers": 1}, {"num_workers": 3}, {"num_workers": 2, "persistent_workers": True}]
 
@@ -206,3 +207,19 @@ def test_a_normal_number_that_the_trainer_has_in_reserve_is_left_alone():
         return found
 
     assert draws(iter(stoker.DataLoader(Noisy(9), seed=0)).__next__) == draws(lambda: None)
+
+
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_quick_seeding_gives_what_the_generators_own_methods_give(is_plain, monkeypatch):
+    assert generator_memory._IS_PLAIN
+    monkeypatch.setattr(generator_memory, "_IS_PLAIN", is_plain)
+    chance = random.Random(0)
+    for seed in [0, 1, 2**32, 2**63 - 1, *(chance.getrandbits(63) for _ in range(40))]:
+        before, expected = generator_memory.python_state(), random.getstate()
+        generator_memory.seed_python_and_numpy(seed)
+        theirs = np.random.RandomState([seed >> 32, seed & 0xFFFFFFFF, 1])
+        count = chance.randrange(3)  # One leaves a normal number in reserve.
+        assert [np.random.rand(), *np.random.randn(count)] == [theirs.rand(), *theirs.randn(count)]
+        assert random.gauss() == random.Random(seed).gauss()
+        generator_memory.set_python_state(before)
+        assert random.getstate() == expected

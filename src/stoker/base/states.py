@@ -3,7 +3,7 @@
 import base64
 import random
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,29 +11,26 @@ import numpy as np
 import torch
 
 from stoker.base.generators import get_state, set_state
-from stoker.compat.generator_memory import numpy_memory, python_memory
+from stoker.compat.generator_memory import numpy_memory, python_state, set_python_state
 
 
-class _Remembered:
-    """Asking Python and NumPy for their states takes 40 microseconds. Comparing their memory takes one."""
+class _NumpyState:
+    """Asking NumPy for its state takes 35 microseconds. Comparing its memory takes one."""
 
-    def __init__(self, memory: Callable[[], Any], ask: Callable[[], Any]) -> None:
-        self._memory, self._ask = memory, ask
+    def __init__(self) -> None:
         self._latest: tuple[tuple[Any, Any], ...] = ()
 
     def __call__(self) -> Any:
-        now = self._memory()
+        now = numpy_memory()
         for memory, state in self._latest:
             if memory == now:
                 return state
-        state = self._ask()
+        state = plain(np.random.get_state(legacy=False))  # NumPy takes a list back far sooner than an array.
         self._latest = ((now, state), *self._latest[:2])
         return state
 
 
-_python_state = _Remembered(python_memory, random.getstate)
-# NumPy takes a list back far sooner than an array.
-_numpy_state = _Remembered(numpy_memory, lambda: plain(np.random.get_state(legacy=False)))
+_numpy_state = _NumpyState()
 
 
 class GlobalStates:
@@ -41,11 +38,11 @@ class GlobalStates:
 
     def __init__(self) -> None:
         self._torch = torch.default_generator.get_state()
-        self._python, self._numpy = _python_state(), _numpy_state()
+        self._python, self._numpy = python_state(), _numpy_state()
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._torch)
-        random.setstate(self._python)
+        set_python_state(self._python)
         np.random.set_state(self._numpy)
 
 

@@ -27,6 +27,8 @@ _NUMBERS = (int, float, np.number, np.bool_)
 _NOT_NUMBERS = "SUO"  # NumPy's kinds for bytes, text and objects.
 _SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
 _SHORT_ROW_BYTES = 1024
+#: NumPy stacks so few short rows sooner than torch allocates for them.
+_FEW_ROWS = 8
 #: Below this many bytes, a batch is copied more cheaply than it is placed.
 SMALL_BATCH_BYTES = 64 * 1024
 _PLAIN = frozenset([torch.Tensor, int, float, bool, str])
@@ -127,7 +129,10 @@ def _stack_arrays(values: Sequence[npt.NDArray[Any]], path: Path) -> torch.Tenso
         raise _unsupported(values, 0, path)
     try:
         if _agree(map(_SHAPE, values)) and _agree(map(_DTYPE, values)):
-            out = current.context.allocate((len(values), *first.shape), TORCH_DTYPES[first.dtype])
+            dtype = TORCH_DTYPES[first.dtype]
+            if len(values) <= _FEW_ROWS and first.nbytes <= _SHORT_ROW_BYTES:
+                return torch.from_numpy(np.array(values))
+            out = current.context.allocate((len(values), *first.shape), dtype)
             _copy_rows(values, out.numpy())
             return out
     except (TypeError, ValueError, KeyError, AttributeError):

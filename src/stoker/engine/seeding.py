@@ -6,6 +6,8 @@ import random
 import numpy as np
 import torch
 
+from stoker.compat.generator_memory import seed_python_and_numpy
+
 _LOW_WORD = 0xFFFFFFFF
 
 
@@ -17,9 +19,7 @@ def derive_seed(*parts: int | str) -> int:
 
 def seed_globals(seed: int) -> None:
     torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reseed the GPUs too.
-    random.seed(seed)
-    # The same words would give NumPy the very numbers that `random` gives.
-    np.random.seed([seed >> 32, seed & _LOW_WORD, 1])
+    seed_python_and_numpy(seed)
 
 
 def seed_as_torch_worker(base_seed: int, worker: int) -> None:
