@@ -291,3 +291,29 @@ def test_fabric_resumes_exactly_though_it_counts_epochs_from_zero(kind, steps):
     list(itertools.islice(batches, steps))
     second.load_state_dict(first.state_dict())
     assert list(itertools.islice(run(second), 20)) == list(itertools.islice(batches, 20))
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_an_interrupt_inside_a_sampler_loses_nothing_silently(seed):
+    class Shuffled:
+        def __init__(self, interrupted_at=None):
+            self.interrupted_at = interrupted_at
+
+        def __iter__(self):
+            for place, index in enumerate(random.sample(range(40), 40)):
+                if place == self.interrupted_at:
+                    raise KeyboardInterrupt
+                yield index
+
+    first, second = (stoker.DataLoader(range(40), 4, sampler=Shuffled(at), seed=seed) for at in (20, None))
+    seen = []
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(first)
+    second.load_state_dict(first.state_dict())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        seen.extend(second)
+    if seed is None:
+        assert "may be lost or repeated" in str(caught[0].message)
+    else:
+        assert (sorted(torch.cat(seen).tolist()), caught) == (list(range(40)), [])

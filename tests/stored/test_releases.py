@@ -50,6 +50,22 @@ def test_a_checkpoint_continues_its_run(stored, name):
     assert_resumes((runs.LOADERS | runs.UNSEEDED)[name], stored["loaders"][name])
 
 
+def keys_of(state, path=()):
+    is_ours = isinstance(state, dict) and path[-1:] not in (("own",), ("sampler",))  # The user's keys.
+    return {path}.union(*(keys_of(state[key], (*path, key)) for key in state)) if is_ours else {path}
+
+
+@pytest.mark.parametrize("name", runs.LOADERS | runs.UNSEEDED)
+def test_a_checkpoint_keeps_its_keys(stored, name):
+    """Some keys have a default, so that a run which has lost one may go on as if nothing were wrong."""
+    state, _ = stored["loaders"][name][0]
+    loader = (runs.LOADERS | runs.UNSEEDED)[name]()
+    loader.load_state_dict(state)
+    batches = iter(loader)
+    assert keys_of(state) <= keys_of(loader.state_dict())
+    assert next(batches) is not None
+
+
 def test_checkpoints_of_two_ranks_continue_their_runs(stored):
     def resume():
         for name, checkpoints in stored["ranks"][torch.distributed.get_rank()].items():

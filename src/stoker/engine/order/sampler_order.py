@@ -5,6 +5,7 @@ import itertools
 import warnings
 import zlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
@@ -46,6 +47,8 @@ class Order(ABC):
         self._ended = self.failed = False
         #: The first few units of the epoch, which pad its end and stand in for bad samples.
         self.head: Sequence[Any] = ()
+        #: The units of the first reading, which show whether a resumed sampler gives the same order.
+        self._opening: Any = []
 
     @abstractmethod
     def _more(self, wanted: int) -> Any:
@@ -64,6 +67,8 @@ class Order(ABC):
             self._ended = self.failed = True
             more = self._more(missing)
             if more is not None:
+                if not (self._first or len(self._opening)):
+                    self._opening = plain(more[:_DIGESTED])
                 dropped = min(max(self.needed_from - self._first, 0), len(self._units))
                 if len(rest := self._units[dropped:]):
                     more = np.concatenate([rest, more]) if isinstance(more, np.ndarray) else rest + more
@@ -86,7 +91,6 @@ class DrawnOrder(Order):
         self._draw, self._saved = draw, saved or {}
         self._pieces: Iterator[Any] | None = None
         self._drawn_from: torch.Tensor | None = None
-        self._opening: Any = []
         if not saved:
             return
         seeks = isinstance(self._source, ComputedSampler)
@@ -105,12 +109,8 @@ class DrawnOrder(Order):
         if self._pieces is None:
             self._pieces = self._draw(self._generator())
         if self.batching.unit == "batch":
-            more: Any = list(itertools.islice(self._pieces, wanted if len(self._opening) else 1)) or None
-        else:
-            more = next(self._pieces, None)
-        if more is not None and not len(self._opening):
-            self._opening = plain(more[:_DIGESTED])
-        return more
+            return list(itertools.islice(self._pieces, wanted if len(self._opening) else 1)) or None
+        return next(self._pieces, None)
 
     def _generator(self) -> torch.Generator | None:
         if self.seed is not None:
@@ -149,7 +149,7 @@ class ListedOrder(Order):
             self._skip_to(position, len(saved["head"]))
         elif saved:
             self._units, self._first = list(saved["listed"]), position
-            self._ended, self.head = saved["ended"], saved["head"]
+            self._ended, self.head, self._opening = saved["ended"], saved["head"], saved.get("opening", [])
             if saved["ended"]:
                 restore_sampler(self._source, saved["sampler"])
         elif batching.ranks.size > 1:
@@ -204,11 +204,15 @@ class ListedOrder(Order):
         saved = self._saved
         if not saved or saved["own"]:
             return open_at(self._source, saved and saved["own"])
-        replay = itertools.islice(self._source, self._position, None)
-        if plain(self._next_units(replay, len(saved["listed"]))) != saved["listed"]:
+        replay: Iterator[Any] = iter(self._source)
+        expected = saved.get("opening", [])[: self._position]
+        opening = self._next_units(replay, len(expected))
+        deque(map(next, itertools.repeat(replay, self._position - len(expected))), 0)
+        if plain(opening + self._next_units(replay, len(saved["listed"]))) != expected + saved["listed"]:
             warnings.warn(
-                f"{type(self._source).__name__} is too long for a checkpoint to list, and now gives another "
-                "order, so samples may be lost or repeated. Give it state_dict() and load_state_dict().",
+                f"The checkpoint could not list the rest of {type(self._source).__name__}, which is endless "
+                "or was interrupted. It now gives another order, so samples may be lost or repeated. Give "
+                "the loader seed=, or the sampler state_dict() and load_state_dict().",
                 stacklevel=2,
             )
         return replay
@@ -224,6 +228,7 @@ class ListedOrder(Order):
         return {
             "listed": plain(listed),
             "head": plain(list(self.head)),
+            "opening": [] if ended or own else self._opening,
             "ended": ended,
             "rank": self._rank,
             "own": own,
