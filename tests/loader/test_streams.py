@@ -14,6 +14,7 @@ from rank_helpers import forked_ranks, gathered, lists
 
 import stoker
 from stoker import DataLoader
+from stoker.base.ranks import Ranks
 from stoker.datasets import TarShards, write_shards
 from stoker.engine import autotune
 
@@ -291,9 +292,11 @@ def test_what_ranks_exchange_does_not_grow_with_the_buffer_and_any_checkpoint_se
 
         most = []
         for shuffle in (10, 1000):
-            with mock.patch("torch.distributed.all_gather", wraps=torch.distributed.all_gather) as gather:
+            with mock.patch.object(
+                Ranks, "gather_bytes", autospec=True, side_effect=Ranks.gather_bytes
+            ) as gather:
                 _, state, batches = stop_after(make(shuffle), 30)
-            most.append(max(call.args[1].nbytes for call in gather.call_args_list))
+            most.append(max(max(len(call.args[1]), call.args[2]) for call in gather.call_args_list))
             torch.distributed.broadcast_object_list(box := [state], 0)
             assert resumed(make(shuffle), box[0]) == indices(batches) != []
         assert most[0] == most[1] < len(pickle.dumps(state)) / 5
@@ -320,3 +323,84 @@ def test_a_chain_with_a_part_that_has_no_state_says_that_it_replays():
     _, state, batches = stop_after(make(), 5)
     with pytest.warns(UserWarning, match="resumes by replay"):
         assert resumed(make(), state) == indices(batches)
+
+
+class Sharded(stoker.IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return stoker.shard(self.items())
+
+
+def shuffled():
+    return random.sample(range(64), 64)
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        Sharded(lambda: torch.randperm(2000)),
+        Sharded(lambda: dict(enumerate(shuffled())).values()),
+        Sharded(lambda: iter(shuffled())),
+        Sharded(lambda: enumerate(shuffled())),
+        Files() + Sharded(shuffled),
+    ],
+    ids=["tensor", "values", "iterator", "pairs", "later call"],
+)
+def test_items_of_any_kind_that_readers_disagree_on_are_caught(stream):
+    with pytest.raises((RuntimeError, UserWarning), match=r"readers gave stoker\.shard"):
+        list(DataLoader(stream, 4, num_workers=2, seed=0))
+
+
+def test_readers_may_augment_what_they_shard_and_come_to_their_calls_in_any_order():
+    class Mixed(stoker.IterableDataset):
+        def __iter__(self):
+            yield from (number for number, _ in stoker.shard((n, torch.rand(2)) for n in range(4)))
+            for start in (4, 8, 8, 12)[:: -1 if stoker.get_worker_info().id else 1]:
+                yield from stoker.shard(list(range(start, start + 4)))
+            yield from stoker.shard([16, 17])
+
+    class Opened(Mixed):
+        def __iter__(self):
+            return itertools.chain(stoker.shard([18, 19]), super().__iter__())
+
+    assert set(indices(DataLoader(Opened(), 4, num_workers=2, executor="threads"))) == set(range(20))
+
+
+class Told(stoker.IterableDataset):
+    told = 0
+
+    def set_epoch(self, epoch):
+        self.told = epoch
+
+    def __iter__(self):
+        return stoker.shard([self.told] * 2)
+
+
+@pytest.mark.parametrize("home", HOMES)
+def test_the_epoch_reaches_the_parts_of_a_chain(home):
+    parts = [Told(), Told()]
+    chained = stoker.ChainDataset(parts)
+    with DataLoader(chained, seed=0, **HOMES[home]) as loader:
+        assert [indices(loader) for _ in range(2)] == [[0] * 4, [1] * 4]
+        for part in parts:
+            part.set_epoch(7)
+        assert [indices(loader) for _ in range(2)] == [[7] * 4, [8] * 4]
+
+
+def test_chained_hugging_face_streams_split_over_ranks_and_are_whole_after_a_resumed_epoch():
+    datasets = pytest.importorskip("datasets")
+    parts = [datasets.Dataset.from_dict({"x": range(n, n + 12)}).to_iterable_dataset(2) for n in (0, 12)]
+
+    def make(**options):
+        return DataLoader(
+            stoker.ChainDataset(parts),
+            3,
+            collate_fn=lambda rows: torch.tensor([r["x"] for r in rows]),
+            **options,
+        )
+
+    _, state, _ = stop_after(loader := make(), 2)
+    assert [resumed(loader, state), indices(loader)] == [list(range(6, 24)), list(range(24))]
+    assert sorted(gathered(forked_ranks(2, lambda: lists(make(distributed=True))))) == list(range(24))

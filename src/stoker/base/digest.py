@@ -2,9 +2,9 @@
 
 import itertools
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,17 +18,41 @@ def digest_of(value: Any, most: int = 16) -> int:
     return zlib.crc32(repr(_excerpt(value, most, _DEEPEST)).encode(errors="replace"))
 
 
-class ItemsDigest(NamedTuple):
-    in_order: int
-    in_any_order: int
+class ItemsDigest:
+    """The items that some calls of `shard` were given, for readers to compare."""
 
-    @classmethod
-    def of(cls, items: Sequence[Any]) -> "ItemsDigest":
-        if len(items) and isinstance(items[0], str | int | PurePath):
-            digests = [zlib.crc32(ascii(item).encode()) for item in items[:_MOST_NAMES]]
+    def __init__(self) -> None:
+        #: A checksum of the items of a reader's first call, in any order.
+        self.first: int | None = None
+        #: A checksum of each order, by that of its items and by how often the reader had given those before.
+        #: Readers that mix several streams come to the calls in different orders.
+        self.orders: dict[tuple[int, int], int] = {}
+
+    def add(self, items: Any, earlier: list[int]) -> None:
+        """`earlier` has the checksums of this reader's calls, and gets this one's."""
+        some = items[:_MOST_NAMES]
+        if getattr(some, "ndim", None) == 1:
+            some = some.tolist()
+        if len(some) and is_name(some[0]):
+            digests = [zlib.crc32(ascii(item).encode()) for item in some]
         else:
-            digests = [digest_of(item) for item in items[:_MOST_SAMPLES]]
-        return cls(zlib.crc32(np.array(digests, np.uint32).tobytes()), sum(digests) + len(items))
+            digests = [digest_of(item) for item in some[:_MOST_SAMPLES]]
+        content = sum(digests) + len(items)
+        self.orders[content, earlier.count(content)] = zlib.crc32(np.array(digests, np.uint32).tobytes())
+        if not earlier:
+            self.first = content
+        earlier.append(content)
+
+    def merge(self, other: "ItemsDigest") -> tuple[bool, bool]:
+        """Take in another reader's. Returns whether its first items agree, and whether its orders do."""
+        if self.first is None:
+            self.first = other.first
+        agree = [self.orders.setdefault(items, order) == order for items, order in other.orders.items()]
+        return other.first in (None, self.first), all(agree)
+
+
+def is_name(item: Any) -> bool:
+    return isinstance(item, str | int | np.integer | PurePath)
 
 
 def _excerpt(value: Any, most: int, depth: int) -> Any:

@@ -19,10 +19,12 @@ _told: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class EpochListener:
-    """Calls `hear` whenever the user sets the epoch of `target`, which may be None."""
+    """Calls `hear` whenever the user sets the epoch of the first of `targets`, and tells it to them all."""
 
-    def __init__(self, target: Any, hear: Callable[[int], None]) -> None:
-        self.target, self._hear = target, weakref.WeakMethod(hear)
+    def __init__(self, targets: list[Any], hear: Callable[[int], None]) -> None:
+        self.targets, self._hear = targets, weakref.WeakMethod(hear)
+        target: Any = targets[0] if targets else None
+        self.target = target
         self.epoch = self._shown_epoch()
         method = getattr(type(target), "set_epoch", None)
         if type(method) is FunctionType and not hasattr(method, "tells_listeners"):
@@ -38,11 +40,11 @@ class EpochListener:
         return bool(self.epoch) and id(self.target) not in _told
 
     def tell(self, epoch: int) -> None:
-        if self.target is not None:
-            self.target.set_epoch(epoch)
+        for target in self.targets:
+            tell_epoch(target, epoch)
             with contextlib.suppress(TypeError):  # It has slots.
-                _told[id(self.target)] = self.target
-            for listener in _listeners_of(self.target):
+                _told[id(target)] = target
+            for listener in _listeners_of(target):
                 listener.epoch = listener._shown_epoch()
 
     def poll(self) -> None:
@@ -56,6 +58,11 @@ class EpochListener:
             hear(epoch)
 
 
+def tell_epoch(target: Any, epoch: int) -> None:
+    """Call `set_epoch` so that no listener takes it for the user's call."""
+    target.set_epoch(epoch)
+
+
 def _listeners_of(target: Any) -> list[EpochListener]:
     return [listener for listener in list(_listeners) if listener.target is target]
 
@@ -66,7 +73,7 @@ def _wrapped(method: Callable[..., Any]) -> Callable[..., Any]:
         result = method(self, *arguments, **keywords)
         caller = sys._getframe(1)
         # Neither a loader's own call counts, nor that of a sampler which moves itself on.
-        if caller.f_code is not EpochListener.tell.__code__ and caller.f_locals.get("self") is not self:
+        if caller.f_code is not tell_epoch.__code__ and caller.f_locals.get("self") is not self:
             _told.pop(id(self), None)
             epoch: Any = next(iter([*arguments, *keywords.values()]), None)
             for listener in _listeners_of(self) if hasattr(epoch, "__index__") else ():

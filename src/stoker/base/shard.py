@@ -4,13 +4,14 @@ import itertools
 import multiprocessing
 import os
 import random
-from collections.abc import Iterable, Iterator, Set
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set, ValuesView
+from typing import Any, TypeVar
 
 import numpy as np
 import torch.utils.data
 
 from stoker.base.context import StreamInfo, current, draw_keys
+from stoker.base.digest import is_name
 from stoker.base.ranks import rank_and_world_size
 
 T = TypeVar("T")
@@ -40,10 +41,13 @@ def shard(items: Iterable[T], shuffle: bool = False) -> Iterator[T]:
     shuffled alike for all readers, by the loader's `seed=` and the epoch.
     """
     info = get_stream_info()
-    if shuffle or isinstance(items, Set | dict):
+    if shuffle or isinstance(items, Set | dict | ValuesView):
         items = list(items)
-    if info.note_items and info.num_readers > 1 and type(items) in (list, tuple, np.ndarray):
-        info.note_items(items)  # type: ignore[arg-type]
+    if info.note_items and info.num_readers > 1:
+        if type(items) in (list, tuple, np.ndarray, torch.Tensor):
+            info.note_items(items)  # type: ignore[arg-type]
+        elif not isinstance(items, range):
+            items = _noting_the_first(items, info.note_items)
     if not shuffle:
         # Unlike `islice`, this goes on after `items` has raised.
         is_mine = [reader == info.reader for reader in range(info.num_readers)]
@@ -52,6 +56,21 @@ def shard(items: Iterable[T], shuffle: bool = False) -> Iterator[T]:
     share = _shuffled(items, f"{info.seed or 0}/{info.epoch or 0}")[info.reader :: info.num_readers]
     # Other loaders tell no epoch. There each reader keeps its share, and torch's generator varies the order.
     return iter(share if info.epoch is not None else _shuffled(share, int(draw_keys(1)[0])))
+
+
+def _noting_the_first(items: Iterable[T], note: Callable[[Sequence[Any]], None]) -> Iterator[T]:
+    """Every reader passes the first item. Only a name is compared: a sample may be augmented at random."""
+    is_first = True
+
+    def noted(item: T) -> T:
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            if is_name(item) or (isinstance(item, tuple) and all(map(is_name, item))):
+                note([item])
+        return item
+
+    return map(noted, items)
 
 
 def _shuffled(items: list[T], seed: int | str) -> list[T]:

@@ -4,7 +4,8 @@ Samplers keep their state in the same way.
 """
 
 import copy
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from types import GeneratorType
 from typing import Any
 
@@ -20,10 +21,13 @@ def is_stateful(value: Any) -> bool:
 
 def shards_itself(dataset: Any) -> bool:
     """Whether a stream splits itself over its readers, in an order that the seed and the epoch decide."""
-    if _is_chain(dataset):
-        listed = isinstance(getattr(dataset, "datasets", None), list | tuple)  # A look would use others up.
-        return listed and all(map(shards_itself, _chained(dataset)))
-    return getattr(dataset, "shards_itself", False) is True
+    return all(getattr(part, "shards_itself", False) is True for part in parts_of(dataset))
+
+
+def epoch_takers(dataset: Any) -> list[Any]:
+    """The stream, or else the parts of its chain, that have a `set_epoch`."""
+    parts = [dataset] if hasattr(dataset, "set_epoch") else parts_of(dataset)
+    return [part for part in parts if hasattr(part, "set_epoch")]
 
 
 def state_of(source: Any, iterator: Any) -> dict[str, Any]:
@@ -63,12 +67,17 @@ def _is_chain(dataset: Any) -> bool:
     return getattr(type(dataset), "__iter__", None) in (iterate_chain, ChainDataset.__iter__)
 
 
-def _chained(chain: Any) -> Iterator[Any]:
-    """The parts of a chain and of the chains in it, without recursion: `+` nests one level each time."""
-    levels = [iter(chain.datasets)]
+def _is_listed_chain(dataset: Any) -> bool:
+    """A look at the parts of any other might use them up."""
+    return _is_chain(dataset) and isinstance(getattr(dataset, "datasets", None), list | tuple)
+
+
+def _flattened(streams: Iterable[Any], is_chain: Callable[[Any], bool]) -> Iterator[Any]:
+    """Without recursion: `+` nests one level each time."""
+    levels = [iter(streams)]
     while levels:
         for part in levels[-1]:
-            if _is_chain(part):
+            if is_chain(part):
                 levels.append(iter(part.datasets))
                 break
             yield part
@@ -76,8 +85,25 @@ def _chained(chain: Any) -> Iterator[Any]:
             levels.pop()
 
 
+def parts_of(dataset: Any) -> list[Any]:
+    """The streams that a chain joins, or the stream itself."""
+    return list(_flattened([dataset], _is_listed_chain))
+
+
+def map_parts(change: Callable[[Any], Any], dataset: Any) -> Any:
+    """The stream with each of its parts replaced by what `change` gives for it."""
+    if not _is_listed_chain(dataset):
+        return change(dataset)
+    parts = parts_of(dataset)
+    changed = list(map(change, parts))
+    if not all(map(operator.is_, changed, parts)):
+        dataset = copy.copy(dataset)
+        dataset.datasets = changed
+    return dataset
+
+
 def chained_streams(chain: Any) -> Iterator[Any]:
-    return map(_checked, _chained(chain))
+    return map(_checked, _flattened(chain.datasets, _is_chain))
 
 
 def _checked(part: Any) -> Any:
@@ -90,10 +116,7 @@ def _checked(part: Any) -> Any:
 
 def copy_stream(dataset: Any) -> Any:
     """A shallow copy for one more reader in this process, since a stream may keep its position in itself."""
-    twin = copy.copy(dataset)
-    if _is_chain(dataset) and isinstance(dataset.datasets, list | tuple):
-        twin.datasets = [copy.copy(part) for part in _chained(dataset)]
-    return twin
+    return map_parts(copy.copy, dataset)
 
 
 class _ChainIterator(Iterator[Any]):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch.utils.data
 
 from stoker.base.listener import EpochListener
-from stoker.base.streams import is_stateful, shards_itself
+from stoker.base.streams import epoch_takers, is_stateful, shards_itself
 from stoker.engine.config import Config, State
 from stoker.engine.order import checkpoint
 from stoker.engine.order.batching import Batching, length_of
@@ -70,7 +70,7 @@ class EpochState:
         self._newest_was_announced = False
         #: How far a framework's count of the epochs is behind ours.
         self._offset = 0
-        self._listener = EpochListener(None, self._hear)
+        self._listener = EpochListener([], self._hear)
         #: The epoch that a `DistributedSampler` had in the last epoch that was used up.
         self._used_sampler_epoch: int | None = None
         #: Whether the sampler's own state is from a checkpoint, and so may lie at the end of an epoch.
@@ -82,10 +82,10 @@ class EpochState:
     def listen(self, config: Config, follow: bool = False) -> None:
         """Follow the `set_epoch` of the sampler or the stream, from now on or from before."""
         source = config.sampler if config.batch_sampler is None else config.batch_sampler
-        candidates = [config.job.dataset] if config.job.is_stream else inner_samplers(source)
-        target = next((found for found in candidates if hasattr(found, "set_epoch")), None)
-        if target is not self._listener.target:
-            self._listener = EpochListener(target, self._hear)
+        samplers = [found for found in inner_samplers(source) if hasattr(found, "set_epoch")]
+        targets = epoch_takers(config.job.dataset) if config.job.is_stream else samplers[:1]
+        if [*map(id, targets)] != [*map(id, self._listener.targets)]:
+            self._listener = EpochListener(targets, self._hear)
             if follow and self._listener.was_set_by_user:
                 self.next = Start(self._listener.epoch or 0)
         self._listener.poll()
@@ -143,10 +143,11 @@ class EpochState:
         job, start, last = config.job, self.next, self.newest
         if last and last.batches == 1 and self._newest_start.progress and last.state():
             warnings.warn(_DROPPED.format(cause="A look at one batch", epoch=last.epoch), stacklevel=5)
-        if start.progress.get("listener epoch") is not None:
-            self._listener.tell(start.progress["listener epoch"])
-        elif self.counts_epochs(config) or start.is_set:  # Otherwise that is left to the user, as in torch.
-            self._listener.tell(start.epoch)
+        told = start.progress.get("listener epoch")
+        if told is None and (self.counts_epochs(config) or start.is_set):
+            told = start.epoch
+        if told is not None:  # Otherwise that is left to the user, as in torch.
+            self._listener.tell(told)
         self.reads_ahead &= self._announced is not None  # Or else the iterator is not the framework's.
         cursor: Cursor[Any]
         if job.is_stream:

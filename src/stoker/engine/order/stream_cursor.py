@@ -28,7 +28,7 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         self._unstarted = set(workers)
         self._numbers = itertools.count()
         self._snapshot_at: Callable[[int], Snapshot | None] | None = None
-        self.sharded: ItemsDigest | None = None
+        self.sharded = ItemsDigest()
         if any(p.step and not p.ended and not (p.snapshot and p.snapshot.state) for p in self._received):
             self.worker_seed = self.worker_seeds[job.rank]  # A replay must draw what the first reading drew.
 
@@ -63,11 +63,11 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
             result.error = self.disagreement(result.sharded)
 
     def disagreement(self, other: ItemsDigest) -> Exception | None:
-        """Compare what a reader gave `shard` with what the first did."""
-        self.sharded = self.sharded or other
-        if other.in_any_order != self.sharded.in_any_order:  # Each may have its own copy of the files.
+        """Compare what a reader gave `shard` with what the others did."""
+        same_items, same_orders = self.sharded.merge(other)
+        if not same_items:  # Each may have its own copy of the files.
             warnings.warn(f"The stream's readers gave stoker.shard different items. {_AGREE}", stacklevel=2)
-        elif other != self.sharded:
+        if not same_orders:
             return RuntimeError(
                 "The stream's readers gave stoker.shard their items in different orders, so some would be "
                 f"read twice and others never. {_AGREE}"

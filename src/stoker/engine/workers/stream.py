@@ -12,7 +12,7 @@ from stoker.base.context import StreamInfo, current
 from stoker.base.digest import ItemsDigest, digest_of
 from stoker.base.generators import GLOBAL_GENERATORS, fingerprint
 from stoker.base.states import borrowed_globals, generator_state, set_generator_state
-from stoker.base.streams import is_stateful, open_at, shards_itself, state_of, survives_errors
+from stoker.base.streams import is_stateful, map_parts, open_at, shards_itself, state_of, survives_errors
 from stoker.compat.hugging_face import for_one_pass
 from stoker.compat.hugging_face_state import has_shuffle_buffer
 from stoker.engine.config import Job
@@ -24,6 +24,7 @@ from stoker.engine.workers.status import PLACE, UNREPEATABLE, Status
 
 # A large state is taken again once reading has taken so many times as long as taking it did.
 _SNAPSHOT_SPACING = 200
+_COMPARED_CALLS = 64
 _UNSPLIT = (
     "{name} never asks which worker it is in, so each of the {count} workers yields all of it and every "
     "sample comes {count} times. Wrap what its __iter__ loops over in stoker.shard(...), which splits it by "
@@ -60,7 +61,7 @@ class StreamReader:
         if has_shuffle_buffer(job.dataset) and self._snapshot.state:  # Version 0.1.0 took that state.
             self._snapshot = Snapshot()
         ranks = (job.rank, job.world_size) if job.distributed else (0, 1)
-        dataset = for_one_pass(job.dataset, *ranks, self._snapshot.state is not None)
+        dataset = map_parts(lambda part: for_one_pass(part, *ranks, bool(self._snapshot.state)), job.dataset)
         self._job, self._task = dataclasses.replace(job, dataset=dataset), task
         self._status, self._generators, self._repeats = status, generators, shards_itself(dataset)
         self._iterator: Iterator[Any] = iter(())
@@ -70,6 +71,7 @@ class StreamReader:
         self._has_state, self._seconds_to_snapshot = True, 0.0
         self._result: Result | None = None
         self._before_draws: list[Any] = []
+        self._sharded: list[int] = []
         self._is_checked = not self._repeats
 
     def read(self, task: Task, result: Result) -> tuple[list[Any], tuple[()]]:
@@ -188,12 +190,13 @@ class StreamReader:
             self._result.warnings += (message,)
 
     def _note_items(self, items: Sequence[Any]) -> None:
-        """Only the first batch counts: after a resume, readers may be at different calls of `shard`."""
-        if self._result is None or self._result.sharded or self._start.step or self._step > 1:
+        """After a resume, readers may be at different calls of `shard`, and cannot be compared."""
+        if self._result is None or self._start.step or len(self._sharded) == _COMPARED_CALLS:
             return
-        self._result.sharded = ItemsDigest.of(items)
-        if self._before_draws != self._global_states():
+        if not self._sharded and self._step <= 1 and self._before_draws != self._global_states():
             self._warn(_DREW)
+        self._result.sharded = self._result.sharded or ItemsDigest()
+        self._result.sharded.add(items, self._sharded)
 
     def _global_states(self) -> list[Any]:
         """Ranks that are not kept in step cannot compare their items, so there a draw is all that shows."""
