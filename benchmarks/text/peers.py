@@ -68,6 +68,7 @@ def grain(folder: Path, sources: Sequence[Documents]) -> Callable[[], Any]:
         pieces.append(_Pieces(path, source.offsets))
 
     def build() -> Any:
+        os.environ["ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY"] = "false"
         import grain
         from absl import flags
 
@@ -107,7 +108,11 @@ def litdata(folder: Path, sources: Sequence[Documents]) -> Callable[[], Any]:
         ]
         mixed = CombinedStreamingDataset(parts, weights=WEIGHTS, iterate_over_all=False)
         return StreamingDataLoader(
-            mixed, batch_size=BATCH, num_workers=WORKERS, collate_fn=_stack_for_litdata
+            mixed,
+            batch_size=BATCH,
+            num_workers=WORKERS,
+            persistent_workers=True,
+            collate_fn=_stack_for_litdata,
         )
 
     return build

@@ -190,7 +190,16 @@ def packed(job: Job) -> Iterator[Row]:
         rows = [PackedDataset(source, peers.LENGTH, index_dir=job.scratch) for source in records]
         return shuffled(stoker, MixedDataset(rows, peers.WEIGHTS), peers.BATCH, WORKERS, seed=0)
 
-    loaders = {"Stoker": ours}
+    for folder, source in zip(folders, sources, strict=True):
+        source.tokens.astype(np.uint16).tofile(folder.with_suffix(".bin"))
+
+    def ours_cut() -> Any:
+        """The work that LitData and Mosaic Streaming do: rows that are cut from the joined documents."""
+        files = [folder.with_suffix(".bin") for folder in folders]
+        rows = [TokenDataset(file, peers.LENGTH, "uint16", eos_token_id=corpus.END) for file in files]
+        return shuffled(stoker, MixedDataset(rows, peers.WEIGHTS), peers.BATCH, WORKERS, seed=0)
+
+    loaders = {"Stoker": ours, "Stoker, cut rows": ours_cut}
     for name, peer in installed.items():
         (job.scratch / name).mkdir()
         loaders[name] = peer(job.scratch / name, sources)
@@ -199,7 +208,7 @@ def packed(job: Job) -> Iterator[Row]:
     del sources
     sides = {
         name: partial(
-            _full_rows, build, steps if name == "Stoker" else steps // 3, (peers.BATCH, peers.LENGTH)
+            _full_rows, build, steps // 3 if name in installed else steps, (peers.BATCH, peers.LENGTH)
         )
         for name, build in loaders.items()
     }
@@ -219,4 +228,9 @@ def packed(job: Job) -> Iterator[Row]:
             target,
             name,
             headline=name == best,
+        )
+    if cutting := {name: rates[name] for name in installed if name != "Grain"}:
+        best = fastest(cutting)
+        yield Row(
+            "Text, mixed token files", rates["Stoker, cut rows"], rates[best], None, best, headline=False
         )
