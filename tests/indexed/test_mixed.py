@@ -78,6 +78,7 @@ def test_places_are_exact_in_a_trillion_samples():
     ],
     ids=["persistent", "threads", "unfused"],
 )
+@pytest.mark.filterwarnings("ignore:A Subset of a MixedDataset")
 def test_the_epoch_reaches_every_worker_through_any_wrapper(options):
     mixed = MixedDataset(sources_of(50, 7), [3, 1], 20)
     with DataLoader(Subset(mixed + mixed, range(20)), 20, **options) as loader:
@@ -164,3 +165,10 @@ def test_an_error_names_the_file_behind_the_mixture(tmp_path):
 def test_mistakes_are_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         MixedDataset(*arguments)
+
+
+def test_a_split_of_a_mixture_warns_and_a_mixture_of_splits_does_not(recwarn):
+    DataLoader(MixedDataset([Subset(source, range(5)) for source in sources_of(10, 10)]), shuffle=True)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="training sees the held-out ones"):
+        DataLoader(Subset(MixedDataset(sources_of(10, 10)), range(5)), shuffle=True)

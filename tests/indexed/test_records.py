@@ -311,3 +311,16 @@ def test_reading_against_the_blocks_says_what_to_do(tmp_path):
     dataset = RecordDataset(tmp_path, buffer_size=1)
     with pytest.warns(UserWarning, match=r"sampler=dataset\.sampler\(\)"):
         [dataset[n * 100 % 4000] for n in range(100)]
+
+
+@pytest.mark.parametrize("names", [("train-00000", "test-00000"), ("train/part", "validation/part")])
+def test_a_folder_of_several_splits_warns(tmp_path, names, recwarn):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_parquet(tmp_path / f"{name}.parquet", ROWS)
+        if name == names[0]:
+            RecordDataset(tmp_path)
+    RecordDataset(tmp_path / "**/*.parquet")
+    assert not recwarn
+    with pytest.warns(UserWarning, match=f"several splits, such as {names[0]}.parquet and {names[1]}"):
+        RecordDataset(tmp_path)

@@ -3,6 +3,8 @@
 import glob
 import io
 import os
+import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, NamedTuple
@@ -15,6 +17,7 @@ from stoker.base.concurrency import in_threads
 from stoker.base.recent import Recent
 from stoker.datasets.scan import files_under, is_litter
 from stoker.datasets.shards.urls import expand_braces
+from stoker.datasets.side_by_side import HELD_OUT, TRAINING
 from stoker.storage.remote import urls
 from stoker.storage.remote.client import Client, Span, naming
 from stoker.storage.remote.reader import FileChanged as FileChanged
@@ -169,7 +172,23 @@ def _data_in(folder: str, paths: list[str], suffixes: tuple[str, ...], choose: C
     # Spark and Delta keep their logs, which are Parquet and JSON too, under names that start so.
     if not (found := choose([path for path in paths if "/_" not in f"/{path}"])):
         raise FileNotFoundError(f"The folder {folder} holds no file that ends in {', '.join(suffixes)}.")
-    return sorted(found)
+    _warn_of_splits(folder, found := sorted(found))
+    return found
+
+
+def _warn_of_splits(folder: str, paths: list[str]) -> None:
+    examples: dict[bool, str] = {}
+    for path in paths:
+        words = re.findall("[a-z]+", path.lower())
+        is_training = any(map(TRAINING.fullmatch, words))
+        if is_training != any(map(HELD_OUT.fullmatch, words)):
+            examples.setdefault(is_training, path)
+    if len(examples) > 1:
+        warnings.warn(
+            f"The folder {folder} holds several splits, such as {examples[True]} and {examples[False]}, and "
+            'all of them are read. Choose one with a pattern, as in "folder/train*".',
+            stacklevel=1,
+        )
 
 
 def _remote_matches(url: str, suffixes: tuple[str, ...], client: Client, choose: Choose) -> list[File]:

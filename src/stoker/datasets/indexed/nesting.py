@@ -1,5 +1,6 @@
 """What is known of a dataset that may hold indexed ones: its blocks, its order and its identity."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -35,28 +36,39 @@ def _parts(dataset: Any) -> list[Any]:
     return list(getattr(dataset, "datasets", ())) if isinstance(dataset, ConcatDataset) else []
 
 
-def leaves_of(dataset: Any) -> Iterator[Any]:
-    """The datasets inside subsets, concatenations and transforms, which `+` may have nested very deeply."""
+def _all_parts(dataset: Any) -> Iterator[Any]:
+    """A dataset and all that it holds, which `+` may have nested very deeply."""
     waiting, seen = [dataset], set()
     while waiting:
         if id(dataset := waiting.pop()) not in seen:
             seen.add(id(dataset))
-            waiting += (parts := _parts(dataset))
-            if not parts:
-                yield dataset
+            waiting += _parts(dataset)
+            yield dataset
+
+
+def leaves_of(dataset: Any) -> Iterator[Any]:
+    """The datasets inside subsets, concatenations and transforms."""
+    return (part for part in _all_parts(dataset) if not _parts(part))
 
 
 def default_sampler(dataset: Any, shuffle: bool, generator: torch.Generator | None) -> DrawnSampler:
     """torch's choice, unless the dataset brings an order of its own."""
+    if varies := varies_by_epoch(dataset):
+        _warn_of_split_mixture(dataset)
     if not shuffle:
-        return (
-            MixtureSampler(dataset, order_of(dataset))
-            if varies_by_epoch(dataset)
-            else SequentialSampler(dataset)
-        )
+        return MixtureSampler(dataset, order_of(dataset)) if varies else SequentialSampler(dataset)
     if any(isinstance(leaf, IndexedDataset) for leaf in leaves_of(dataset)):
         return ComputedSampler(dataset, order_of(dataset), generator)
     return RandomSampler(dataset, generator=generator)
+
+
+def _warn_of_split_mixture(dataset: Any) -> None:
+    if any(isinstance(part, Subset) and varies_by_epoch(part) for part in _all_parts(dataset)):
+        warnings.warn(
+            "A Subset of a MixedDataset holds other samples in each epoch, so the parts of a split trade "
+            "samples, and training sees the held-out ones. Split each source, and mix the parts.",
+            stacklevel=4,
+        )
 
 
 def varies_by_epoch(dataset: Any) -> bool:
