@@ -288,11 +288,13 @@ std::tuple<int, int, int> as_tuple(Shape shape) { return {shape.height, shape.wi
 
 namespace stoker {
 void bind_table(nb::module_& m);
-}
+void bind_tokens(nb::module_& m);
+}  // namespace stoker
 
 NB_MODULE(_native, m) {
     using namespace stoker;
     bind_table(m);
+    bind_tokens(m);
     m.attr("MAX_BLUR_RADIUS") = kMaxBlurRadius;
     m.attr("INSTRUCTION_SIZE") = kInstructionSize;
 

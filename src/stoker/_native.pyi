@@ -119,6 +119,30 @@ def parse_table(
     Returns the number of rows, the int64 offsets and the letters of each text column, and the empty lines.
     """
 
+def mark_documents(
+    tokens: npt.NDArray[np.int64],
+    end: int,
+    ignored: int,
+    labels: npt.NDArray[np.int64],
+    positions: npt.NDArray[np.int64],
+) -> None:
+    """Write the labels and the positions. A document starts with each row, and after each token `end`."""
+
+def pack_rows(
+    own_tokens: npt.NDArray[Any],
+    own_labels: npt.NDArray[Any],
+    pieces: npt.NDArray[np.int64],
+    pad: int,
+    ignored: int,
+    tokens: npt.NDArray[np.int64],
+    labels: npt.NDArray[np.int64],
+    positions: npt.NDArray[np.int64],
+) -> None:
+    """Fill rows of the last three from documents that lie end to end, one for each piece.
+
+    A piece is its row, its start in the document, and the document's length. A row's pieces are neighbours.
+    """
+
 def available_kernels() -> list[str]:
     """The sets of kernels that this processor runs, fastest first."""
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from record_helpers import WRITERS, as_lines, assert_same, documents_in, make_rows, write_parquet
+from record_helpers import WRITERS, as_lines, assert_same, documents_in, make_rows, pa, pq, write_parquet
 
-from stoker import DataLoader, Subset
+from stoker import ConcatDataset, DataLoader, Subset
 from stoker.datasets import MixedDataset, PackedDataset, RecordDataset
 
 
@@ -91,6 +91,37 @@ def test_labels_of_the_documents_are_kept_and_class_labels_are_not(tmp_path):
     assert PackedDataset([{"ids": [5, 6], "labels": 1}], 2, "ids")[0]["labels"].tolist() == [-100, 6]
 
 
+@pytest.mark.parametrize(
+    "join", [MixedDataset, ConcatDataset, lambda parts: Subset(sum(parts[1:], parts[0]), range(21))]
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_labels_are_kept_beside_a_source_that_has_none(tmp_path, join, step):
+    write_parquet(tmp_path / "chats.parquet", [{"input_ids": [5, 6, 7], "labels": [-100, -100, 7]}])
+    write_parquet(tmp_path / "texts.parquet", [{"input_ids": [1, 2, 3]}] * 20)
+    sources = [RecordDataset(tmp_path / f"{name}.parquet") for name in ("chats", "texts")]
+    (batch,) = DataLoader(PackedDataset(join(sources[::step]), 3), 32)
+    assert sorted(batch["labels"].tolist()) == [[-100, -100, 7]] + [[-100, 2, 3]] * 20
+
+
+def test_one_document_with_faulty_labels_is_an_error_and_the_others_keep_theirs():
+    chats = [{"input_ids": [5, 6, 7], "labels": labels} for labels in [[7]] + [[-100, -100, 7]] * 3]
+    packed = PackedDataset(chats, 3)
+    assert packed[1]["labels"].tolist() == [-100, -100, 7]
+    with pytest.raises(ValueError, match="Document 0 has 1 labels for 3 input_ids"):
+        packed[0]
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"])
+def test_tokens_of_any_type_keep_their_values(tmp_path, kind):
+    extremes = [int(np.iinfo(kind).max), int(np.iinfo(kind).min)]
+    pq.write_table(
+        pa.table({"input_ids": pa.array([extremes], pa.list_(pa.type_for_alias(kind)))}), tmp_path / "a.pq"
+    )
+    (batch,) = DataLoader(PackedDataset(RecordDataset(tmp_path), 3, pad_token_id=-1), 2, sampler=[0, 0])
+    assert batch["input_ids"].tolist() == [[*extremes, -1]] * 2
+    assert batch["position_ids"].tolist() == [[0, 1, 0]] * 2
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "arrows", "jsonl"])
 def test_files_pack_as_their_rows_do_under_any_reader(tmp_path, suffix):
     rows = make_rows(300, longest=30)
@@ -159,6 +190,8 @@ def test_mistakes_are_named():
         PackedDataset([[1]], 8, too_long="cut")
     with pytest.raises(ValueError, match="nothing to pack"):
         PackedDataset([[]], 8)
+    with pytest.raises(ValueError, match="documents are padded"):
+        PackedDataset([{"input_ids": [5, 0], "attention_mask": [1, 0]}], 8)
     with pytest.raises(TypeError, match="is a stream"):
         PackedDataset(iter([[1]]), 8)
 

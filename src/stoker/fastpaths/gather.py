@@ -44,7 +44,8 @@ def take_ints(column: Any, indices: Indices) -> Indices:
 
 def from_start(indices: Indices, size: int) -> Indices:
     """Check indices, and count the negative ones from the start."""
-    lowest, highest = indices.min(), indices.max()
+    # For a batch's few indices, `min` and `max` take several times as long.
+    lowest, highest = indices.item(indices.argmin()), indices.item(indices.argmax())
     if lowest < -size or highest >= size:
         raise IndexError(f"Index {highest if highest >= size else lowest} is outside the {size} samples.")
     return indices % size if lowest < 0 else indices

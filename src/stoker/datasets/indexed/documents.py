@@ -1,15 +1,17 @@
 """The tokens of a dataset's samples, and how many each has."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import torch.utils.data
 
 from stoker.base.fusion import Indices
 from stoker.base.progress import progress_bar
 from stoker.collate.columns import Ragged, values_of
+from stoker.containers import ConcatDataset, Subset
 from stoker.datasets.indexed.base import Turn, reading
 from stoker.datasets.indexed.formats import Write
 from stoker.datasets.indexed.identity import Identity, digest
@@ -27,6 +29,8 @@ LABELS = "labels"
 UNREADABLE = -1
 
 _SCANNED_AT_ONCE, _PROBED = 1024, 16
+_JOINING = (MixedDataset, ConcatDataset, torch.utils.data.ConcatDataset)
+_SELECTING = (Subset, torch.utils.data.Subset)
 
 
 def tokens_of(sample: Any, field: str) -> npt.NDArray[Any]:
@@ -48,7 +52,8 @@ def tokens_of(sample: Any, field: str) -> npt.NDArray[Any]:
 def reader(dataset: Any, fields: Sequence[str], take: Take | None) -> Read:
     def one_by_one(indices: Indices) -> list[Ragged]:
         samples = [dataset[index] for index in indices.tolist()]
-        return [_joined(samples, field) for field in fields]
+        columns = [samples, [_labels_or_tokens(sample, fields[0]) for sample in samples if fields[1:]]]
+        return [_joined(column, field) for column, field in zip(columns, fields, strict=False)]
 
     if take is None:
         return one_by_one
@@ -62,6 +67,15 @@ def reader(dataset: Any, fields: Sequence[str], take: Take | None) -> Read:
         ]
 
     return by_column
+
+
+def _labels_or_tokens(sample: Any, field: str) -> Any:
+    return sample if _lists_labels(sample) else tokens_of(sample, field)
+
+
+def _lists_labels(sample: Any) -> bool:
+    labels = sample.get(LABELS) if isinstance(sample, Mapping) else None
+    return isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) > 0
 
 
 def _joined(samples: list[Any], field: str) -> Ragged:
@@ -94,12 +108,38 @@ def first_documents(dataset: Any, field: str) -> list[Any]:
     return samples
 
 
-def has_labels(samples: list[Any], field: str) -> bool:
-    """Whether documents say which of their tokens are targets, as for fine-tuning. A class label does not."""
-    return field != LABELS and all(
-        isinstance(sample, Mapping) and np.shape(sample.get(LABELS, 0)) == np.shape(sample[field])
-        for sample in samples
-    )
+def labelled_sources(dataset: Any, field: str) -> list[bool]:
+    """For each source: whether its documents say which tokens are targets, as for fine-tuning."""
+    labelled = []
+    for source in _sources_of(dataset):
+        samples = first_documents(source, field)
+        for sample in samples:
+            _check_unpadded(sample)
+        # Labels of classes may be lists too, and as long as a document by chance.
+        fits = [len(sample[LABELS]) == len(sample[field]) for sample in filter(_lists_labels, samples)]
+        labelled.append(field != LABELS and 2 * sum(fits) > len(fits))
+    return labelled
+
+
+def _sources_of(dataset: Any) -> Iterator[Any]:
+    waiting = [dataset]
+    while waiting:
+        dataset = waiting.pop()
+        if type(dataset) in _JOINING:
+            waiting += dataset.datasets
+        elif type(dataset) in _SELECTING and type(dataset.dataset) in (*_JOINING, *_SELECTING):
+            waiting.append(dataset.dataset)
+        elif len(dataset):
+            yield dataset
+
+
+def _check_unpadded(sample: Any) -> None:
+    mask = sample.get("attention_mask") if isinstance(sample, Mapping) else None
+    if mask is not None and not np.asarray(mask).all():
+        raise ValueError(
+            "The documents are padded: their attention_mask has zeros. The padding would be packed and "
+            "trained on like any token. Tokenise with padding=False."
+        )
 
 
 class Lengths:

@@ -1,6 +1,5 @@
-"""Pieces of documents, laid into the three tensors of a packed batch."""
+"""Tokens, laid into the tensors of a batch."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,46 +8,72 @@ import numpy.typing as npt
 import torch
 
 from stoker.base.context import Allocate, current
+from stoker.base.fusion import Indices
+from stoker.core.tokens import mark_documents, pack_rows
 
 #: The label that Hugging Face's models and torch's `cross_entropy` leave out of the loss.
 IGNORED = -100
 
-#: The tokens and the labels of each piece in a row. Slices of memoryviews cost a fraction of NumPy's.
-Row = list[tuple[memoryview, memoryview]]
+_FIELDS = ("input_ids", "labels", "position_ids")
 
 
-def flat(array: npt.NDArray[Any]) -> memoryview:
-    return np.ascontiguousarray(array, np.int64).reshape(-1).data.cast("B").cast("q")
+@dataclass(eq=False, slots=True)
+class Documents:
+    """The documents of some packed rows, which were read together. Each lies here once for each piece."""
+
+    tokens: npt.NDArray[Any]
+    labels: npt.NDArray[Any]
+    #: For each piece: where it starts in its document, and that document's length.
+    spans: Indices
+    #: For each row: how many pieces it has.
+    counts: Indices
+
+
+#: A packed row, by its number among those that were read together.
+Row = tuple[Documents, int]
+
+
+def _empty_batch(shape: tuple[int, int], allocate: Allocate | None) -> dict[str, torch.Tensor]:
+    return {name: (allocate or current.context.allocate)(shape, torch.int64) for name in _FIELDS}
 
 
 @dataclass(frozen=True, slots=True)
 class RowLayout:
+    """Makes a batch of packed rows."""
+
     length: int
     pad_token_id: int
 
     def __call__(self, rows: list[Row], allocate: Allocate | None = None) -> dict[str, torch.Tensor]:
-        allocate, length = allocate or current.context.allocate, self.length
-        batch = {
-            name: allocate((len(rows), length), torch.int64)
-            for name in ("input_ids", "labels", "position_ids")
-        }
-        tokens, labels, positions = (flat(tensor.numpy()) for tensor in batch.values())
-        padding, ignored, counting = _fillers(length, self.pad_token_id)
-        for number, row in enumerate(rows):
-            start = number * length
-            end = start + length
-            for own_tokens, own_labels in row:
-                size = len(own_tokens)
-                span = slice(start, start + size)
-                tokens[span], labels[span], positions[span] = own_tokens, own_labels, counting[:size]
-                labels[start] = IGNORED  # It would be predicted from the document before.
-                start += size
-            if size := end - start:
-                span = slice(start, end)
-                tokens[span], labels[span], positions[span] = padding[:size], ignored[:size], counting[:size]
+        places: dict[Documents, list[int]] = {}
+        for place, (documents, number) in enumerate(rows):
+            if documents not in places:
+                places[documents] = [-1] * len(documents.counts)
+            places[documents][number] = place
+        batch = _empty_batch((len(rows), self.length), allocate)
+        tokens, labels, positions = (tensor.numpy() for tensor in batch.values())
+        for read, own in places.items():
+            pieces = np.empty((len(read.spans), 3), np.int64)
+            pieces[:, 0], pieces[:, 1:] = np.array(own).repeat(read.counts), read.spans
+            pack_rows(read.tokens, read.labels, pieces, self.pad_token_id, IGNORED, tokens, labels, positions)
         return batch
 
 
-@functools.lru_cache(8)
-def _fillers(length: int, pad_token_id: int) -> tuple[memoryview, memoryview, memoryview]:
-    return flat(np.full(length, pad_token_id)), flat(np.full(length, IGNORED)), flat(np.arange(length))
+@dataclass(frozen=True, slots=True)
+class WindowLayout:
+    """Makes a batch of windows."""
+
+    length: int
+    eos_token_id: int | None
+
+    def __call__(self, windows: Any, allocate: Allocate | None = None) -> Any:
+        shape = len(windows), self.length
+        if self.eos_token_id is None:
+            stacked = (allocate or current.context.allocate)(shape, torch.int64)
+            stacked.numpy()[...] = windows
+            return stacked
+        batch = _empty_batch(shape, allocate)
+        tokens, labels, positions = (tensor.numpy() for tensor in batch.values())
+        tokens[...] = windows
+        mark_documents(tokens, self.eos_token_id, IGNORED, labels, positions)
+        return batch

@@ -1,5 +1,6 @@
 """Several datasets, each with a fixed share of every epoch."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from stoker.samplers.permutation import keys_for, subseed
 
 # Looking up this many neighbouring samples costs little more than looking up one.
 _RUN = 4096
+# Up to this many values, a loop is quicker than NumPy's calls.
+_FEW = 64
 
 
 class _Found(NamedTuple):
@@ -68,7 +71,7 @@ class MixedDataset(IndexedDataset):
         if self._size > MAX_SAMPLES:
             raise ValueError(f"An epoch may have {MAX_SAMPLES:,} samples at most, not {self._size:,}.")
         self._seed = None if seed is None else operator.index(seed)
-        self._varying = [varies_by_epoch(dataset) for dataset in self._datasets]
+        self._varying = np.array([varies_by_epoch(dataset) for dataset in self._datasets])
         self._mixture = _MixedOrder(Shares(self._weights, self._size), [order_of(d) for d in self._datasets])
         parts = zip(self._weights / self._weights.sum(), self._mixture.orders, strict=True)
         shares = ", ".join(f"{share:.9g} of {order.size} ({order.settings})" for share, order in parts)
@@ -107,14 +110,15 @@ class MixedDataset(IndexedDataset):
 
     def _split(self, indices: Indices, turn: Turn) -> Iterator[tuple[int, Turn, Indices, Indices]]:
         """For each source that a batch touches: its number, its epoch, its places, and its own indices."""
-        turn, first = self._own(turn), int(indices.min()) // _RUN
-        if indices.max() // _RUN == first:
-            found = _Found(*(array[indices % _RUN] for array in self._runs.get((first, *turn), self._run)))
+        turn, runs = self._own(turn), indices // _RUN
+        if (first := runs.item(runs.argmin())) == runs.item(runs.argmax()):
+            sources, passes, inner = self._runs.get((first, *turn), self._run)
+            places = indices - first * _RUN
+            sources, passes, inner = sources[places], passes[places], inner[places]
         else:
-            found = self._look_up(indices, *turn)
-        passes = found.passes * np.take(self._varying, found.sources)
-        for source, number, places in _groups(found.sources, passes):
-            yield source, Turn(number, turn.seed), places, found.places[places]
+            sources, passes, inner = self._look_up(indices, *turn)
+        for source, number, places in _groups(sources, passes * self._varying[sources]):
+            yield source, Turn(number, turn.seed), places, inner[places]
 
     def _read_one(self, readers: Sequence[Callable[[int], Any]], index: int) -> Any:
         source, turn, inner = self._find(index)
@@ -201,14 +205,18 @@ class _MixedOrder(Order):
         return lanes
 
 
-def _groups(firsts: Indices, seconds: Indices) -> Iterator[tuple[int, int, Indices]]:
+def _groups(firsts: Indices, seconds: Indices) -> list[tuple[int, int, Indices]]:
     """Each pair of values that occurs, with its places."""
+    if len(firsts) <= _FEW:
+        groups: dict[tuple[int, int], list[int]] = {}
+        for place, pair in enumerate(zip(firsts.tolist(), seconds.tolist(), strict=True)):
+            groups.setdefault(pair, []).append(place)
+        return [(*pair, np.array(places)) for pair, places in sorted(groups.items())]
     order = np.lexsort((seconds, firsts))
     firsts, seconds = firsts[order], seconds[order]
     starts = [0, *(np.flatnonzero((firsts[1:] != firsts[:-1]) | (seconds[1:] != seconds[:-1])) + 1).tolist()]
-    for start, stop in zip(starts, [*starts[1:], len(order)], strict=True):
-        if stop:
-            yield firsts.item(start), seconds.item(start), order[start:stop]
+    bounds = itertools.pairwise([*starts, len(order)])
+    return [(firsts.item(start), seconds.item(start), order[start:stop]) for start, stop in bounds]
 
 
 def _checked_weights(weights: Sequence[float], sizes: list[int]) -> Any:

@@ -1,6 +1,5 @@
 """Documents packed into rows of one length."""
 
-import itertools
 import operator
 from typing import Any, get_args
 
@@ -16,20 +15,29 @@ from stoker.datasets.indexed.documents import (
     UNREADABLE,
     Lengths,
     Read,
-    first_documents,
-    has_labels,
+    labelled_sources,
     reader,
     take_of,
 )
 from stoker.datasets.indexed.identity import Identity, digest
 from stoker.datasets.indexed.index import Folder
-from stoker.datasets.indexed.layout import Row, RowLayout, flat
+from stoker.datasets.indexed.layout import Documents, Row, RowLayout
 from stoker.datasets.indexed.nesting import blocks_of, check_indexed, order_of, varies_by_epoch
-from stoker.datasets.indexed.plan import DOCUMENT, ROWS_A_RUN, TOTAL, Planner, Plans, TooLong, pieces_of
+from stoker.datasets.indexed.plan import (
+    DOCUMENT,
+    ROWS_A_RUN,
+    START,
+    TOTAL,
+    Planner,
+    Plans,
+    TooLong,
+    pieces_of,
+)
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.layouts import Columns, Layout, unfused
 from stoker.fastpaths.nesting import Joining
 from stoker.fastpaths.recognise import path_of
+from stoker.fastpaths.records import Take
 from stoker.samplers.arguments import positive
 from stoker.samplers.orders import Blocks, LocalOrder, Order
 
@@ -72,7 +80,9 @@ class PackedDataset(IndexedDataset):
         self._dataset, self._varies = dataset, varies_by_epoch(dataset)
         self._lay_out = RowLayout(self._length, operator.index(pad_token_id))
         with reading(Turn(0, 0)):
-            self._fields = [field, LABELS] if has_labels(first_documents(dataset, field), field) else [field]
+            labelled = labelled_sources(dataset, field)
+        self._fields = [field, LABELS] if any(labelled) else [field]
+        self._has_same_columns = all(labelled) or not any(labelled)
         self._readers: Recent[None, Read] = Recent(1)
         lengths = Lengths(dataset, field, index_dir)
         self._plans = Plans(Planner(lengths, len(dataset), blocks_of(dataset), length, too_long, index_dir))
@@ -95,10 +105,13 @@ class PackedDataset(IndexedDataset):
         return {name: tensor[0] for name, tensor in self._lay_out(rows, allocate_plainly).items()}
 
     def _reader(self, _: None) -> Read:
-        return reader(self._dataset, self._fields, take_of(self._dataset))
+        return reader(self._dataset, self._fields, self._take())
+
+    def _take(self) -> Take | None:
+        return take_of(self._dataset) if self._has_same_columns else None
 
     def _layout(self) -> Layout:
-        if (take := take_of(self._dataset)) is None:
+        if (take := self._take()) is None:
             return unfused("The documents of this PackedDataset are read one at a time.")
         read = reader(self._dataset, self._fields, take)
         return Columns(
@@ -112,26 +125,21 @@ class PackedDataset(IndexedDataset):
         return self._plans.locate(self._turn().epoch * self._size + indices)
 
     def _rows(self, read: Read, indices: Indices) -> list[Row]:
-        rows: list[Row] = [[]] * len(indices)
+        rows: list[Any] = [None] * len(indices)
         for epoch, places, numbers in self._locate(indices):
-            for place, row in zip(places, self._read(read, epoch, numbers), strict=True):
-                rows[place] = row
+            documents = self._read(read, epoch, numbers)
+            for number, place in enumerate(places):
+                rows[place] = documents, number
         return rows
 
-    def _read(self, read: Read, epoch: int, rows: Indices) -> list[Row]:
-        pieces, bounds = pieces_of(self._plans.of(epoch), rows)
-        _, documents, starts, totals = pieces.T
+    def _read(self, read: Read, epoch: int, rows: Indices) -> Documents:
+        pieces, counts = pieces_of(self._plans.of(epoch), rows)
         with reading(Turn(epoch, 0)):
-            fields = read(documents)
+            fields = read(pieces[:, DOCUMENT])
         for name, field in zip(self._fields, fields, strict=True):
-            if (differs := field.lengths != totals).any():
-                raise self._mismatch(name, epoch, pieces[differs][0], field.lengths[differs][0])
-        ends = totals.cumsum()
-        starts = ends - totals + starts
-        spans = list(map(slice, starts.tolist(), np.minimum(ends, starts + self._length).tolist()))
-        cut = [list(map(flat(field.values).__getitem__, spans)) for field in fields]
-        pairs = list(zip(cut[0], cut[-1], strict=True))
-        return [pairs[start:stop] for start, stop in itertools.pairwise(bounds)]
+            if len(differing := (field.lengths != pieces[:, TOTAL]).nonzero()[0]):
+                raise self._mismatch(name, epoch, pieces[differing[0]], field.lengths[differing[0]])
+        return Documents(fields[0].values, fields[-1].values, pieces[:, START:], counts)
 
     def _mismatch(self, name: str, epoch: int, piece: Indices, found: int) -> ValueError:
         now, total = f"Document {piece[DOCUMENT]} has {found} {name}", piece[TOTAL]

@@ -137,9 +137,10 @@ class Plans:
         return {name: value for name, value in vars(self).items() if name != "_first" or value.path is None}
 
 
-def pieces_of(plan: Index, rows: Indices) -> tuple[Indices, list[int]]:
-    """The table's lines for these rows, and where among them each row starts and the last one ends."""
-    firsts, ends = plan.table[:, ROW].searchsorted([rows, rows + 1])
-    counts = ends - firsts
+def pieces_of(plan: Index, rows: Indices) -> tuple[Indices, Indices]:
+    """The table's lines for these rows, and how many each row has."""
+    column = plan.table[:, ROW]
+    ends = column.searchsorted(rows, "right")
+    counts = ends - column.searchsorted(rows)
     stops = counts.cumsum()
-    return plan.table[np.arange(stops[-1]) + (ends - stops).repeat(counts)], [0, *stops.tolist()]
+    return plan.table.take(np.arange(stops[-1]) + (ends - stops).repeat(counts), 0), counts

@@ -2,7 +2,6 @@
 
 import io
 import operator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,14 @@ import numpy.typing as npt
 import torch
 
 from stoker.base.concurrency import in_threads, side_by_side
-from stoker.base.context import Allocate, allocate_plainly, current
+from stoker.base.context import allocate_plainly
 from stoker.base.fusion import Indices
 from stoker.base.recent import Recent
 from stoker.datasets.cache import Budget
 from stoker.datasets.indexed.base import IndexedDataset
 from stoker.datasets.indexed.files import FILES_AT_ONCE, File, Location, find_files
 from stoker.datasets.indexed.identity import Identity, digest
-from stoker.datasets.indexed.layout import IGNORED
+from stoker.datasets.indexed.layout import WindowLayout
 from stoker.datasets.remote import CacheDir, StorageOptions, make_client
 from stoker.fastpaths.gather import from_start
 from stoker.fastpaths.layouts import Columns, Layout
@@ -54,30 +53,6 @@ class _TokenFile(NamedTuple):
         pieces = range(start - start % _PIECE_BYTES, start + size, _PIECE_BYTES)
         data = b"".join(self.file.read(piece, piece + _PIECE_BYTES) for piece in pieces)
         return np.frombuffer(data, self.dtype, count, start % _PIECE_BYTES)
-
-
-@dataclass(frozen=True, slots=True)
-class _Stack:
-    """Makes a batch of windows."""
-
-    length: int
-    eos_token_id: int | None
-
-    def __call__(self, windows: Any, allocate: Allocate | None = None) -> Any:
-        allocate, shape = allocate or current.context.allocate, (len(windows), self.length)
-        tokens = allocate(shape, torch.int64)
-        tokens.numpy()[...] = windows
-        if self.eos_token_id is None:
-            return tokens
-        positions, flat = allocate(shape, torch.int64), tokens.numpy().reshape(-1)
-        after_ends = np.flatnonzero(flat[:-1] == self.eos_token_id) + 1
-        starts = np.union1d(after_ends, np.arange(0, len(flat), self.length))
-        firsts = starts.repeat(np.diff(starts, append=len(flat)))
-        np.subtract(np.arange(len(flat)), firsts, out=positions.numpy().reshape(-1))
-        labels = allocate(shape, torch.int64)
-        labels.numpy()[...] = tokens.numpy()
-        labels.numpy().reshape(-1)[starts] = IGNORED
-        return {"input_ids": tokens, "labels": labels, "position_ids": positions}
 
 
 class TokenDataset(IndexedDataset):
@@ -143,7 +118,8 @@ class TokenDataset(IndexedDataset):
         return np.ndarray(shape, dtype, file.map(), offset, (self._stride * dtype.itemsize, dtype.itemsize))
 
     def _sample(self, index: int) -> Any:
-        sample = _Stack(self._length, self.eos_token_id)(self._views(np.array([index])), allocate_plainly)
+        lay_out = WindowLayout(self._length, self.eos_token_id)
+        sample = lay_out(self._views(np.array([index])), allocate_plainly)
         return sample[0] if self.eos_token_id is None else {name: rows[0] for name, rows in sample.items()}
 
     def _views(self, indices: Indices) -> Any:
@@ -160,7 +136,7 @@ class TokenDataset(IndexedDataset):
         return self._files[window[0]].fetch(window[1] * self._stride, self._length)
 
     def _layout(self) -> Layout:
-        return Columns(Joining(self._views, _Stack(self._length, self.eos_token_id)))
+        return Columns(Joining(self._views, WindowLayout(self._length, self.eos_token_id)))
 
     def _path(self, index: int) -> str:
         return self._files[int(self._bounds.searchsorted(index, "right")) - 1].file.path
