@@ -126,3 +126,16 @@ def test_mixing_a_batch_gives_torchvisions_numbers_and_leaves_the_batch_alone(mi
 
     ours, usage = in_task(results)
     assert summary(ours) == summary(results()) and not usage.mismatches and not usage.failures
+
+
+def test_normalizing_in_place_is_refused_where_torch_refuses_it():
+    normalize = T.Normalize([0.5], [0.2], inplace=True)
+    image, weight = torch.ones(3, 70, 70), torch.ones(1, requires_grad=True)
+    loss = (image * weight).sum()
+    normalize(image)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        image = normalize(torch.ones(3, 70, 70))
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        normalize(image)

@@ -145,6 +145,8 @@ def normalize(image: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
     layout, mean, std = _channels_last(image, torch.float32), _by_channel(mean), _by_channel(std)
     if layout is None or mean is None or std is None or not np.array(std, np.float32).all():
         return NotImplemented
+    if inplace and image.is_inference() and not torch.is_inference_mode_enabled():
+        return NotImplemented
     values = image.numpy() if image.ndim == 4 else image.numpy()[None]
     values = values.transpose(0, 2, 3, 1) if layout else values
     if not values.flags.c_contiguous:
@@ -152,6 +154,8 @@ def normalize(image: Any, mean: Any, std: Any, inplace: bool = False) -> Any:
     result, out = (image, values) if inplace else empty(image.shape, torch.float32, layout)
     flat = (len(values), 1 if layout else 3, -1)
     _native.normalize(values.reshape(flat), mean, std, out.reshape(flat))
+    if inplace and not image.is_inference():
+        torch.autograd.graph.increment_version(image)  # So autograd notices, if it has saved the tensor.
     return result
 
 

@@ -22,12 +22,13 @@ class LazyAccess(_Access):
     __slots__ = ()
 
     def __init__(self, image: Image.Image) -> None:
-        self._image, self._pixels, self._make = image, deferred_pixels(image), postponed(image)
+        self._image, self._pixels = image, deferred_pixels(image)
+        self._make: Any = postponed(image)
 
     def _bind(self) -> Any:
         image = self._image
         if isinstance(vars(image).get(MEMORY), DeferredError):  # It has been closed.
-            image = self._make() if self._make else to_pillow(self._pixels.array())
+            image = to_pillow(self._pixels.array()) if self._pixels else self._make()
         real = image.im.pixel_access(image.readonly)
         access: Any = self
         access.__class__ = _Access

@@ -23,7 +23,7 @@ _Jpeg, _Png, _Webp = JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile,
 #: Where Pillow notes which frame of a WebP file it has decoded.
 _WEBP_FRAME = "_WebPImageFile__loaded"
 #: Called in place of `Image.open`, which users' tests often mock.
-_KINDS = {"JPEG": _Jpeg, "PNG": _Png, "WebP": _Webp}
+_KINDS: dict[str, Any] = {"JPEG": _Jpeg, "PNG": _Png, "WebP": _Webp}
 
 
 def load_image(image: Image.Image) -> Any:
