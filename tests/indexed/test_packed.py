@@ -1,3 +1,4 @@
+import functools
 import pickle
 from collections import Counter
 
@@ -156,6 +157,39 @@ def test_documents_are_measured_once_until_the_files_or_the_transform_change(tmp
     assert measures(tokenise)
     (tmp_path / "a.jsonl").write_bytes(as_lines(make_rows(60)))
     assert measures(tokenise)
+
+
+def cut(row, most=0):
+    return row["input_ids"][:most]
+
+
+class Cut:
+    def __init__(self, most):
+        self.most = most
+
+    def __call__(self, row):
+        return cut(row, self.most)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Cut,
+        lambda most: Cut(most).__call__,
+        lambda most: functools.partial(cut, most=most),
+        lambda most: lambda row: cut(row, most),
+        lambda most: lambda row, most=most: cut(row, most),
+        lambda most: eval("lambda row: [cut(row, MOST) for _ in 'a'][0]", {"cut": cut, "MOST": most}),
+    ],
+    ids=["object", "method", "partial", "closure", "default", "global"],
+)
+def test_documents_are_measured_again_when_a_setting_of_the_transform_changes(tmp_path, capsys, make):
+    """The first documents are too short to show the change."""
+    (tmp_path / "a.jsonl").write_bytes(as_lines([{"input_ids": [1]}] * 20 + [{"input_ids": [2] * 9}]))
+    for most, is_measured in ((4, True), (6, True), (4, False)):
+        (row,) = PackedDataset(RecordDataset(tmp_path, transform=make(most)), 32)
+        assert (row["input_ids"] == 2).sum() == most
+        assert ("Measuring" in capsys.readouterr().err) == is_measured
 
 
 def test_a_document_that_has_changed_is_an_error():

@@ -113,7 +113,9 @@ def gather_rows(batches: Sequence[Cells], rows: Sequence[int], names: Iterable[s
 
 def _gather(columns: list[Any], rows: Sequence[int]) -> Column:
     pairs = zip(columns, rows, strict=True)
-    if set(map(type, columns)) != {_Lists} or len({lists.data.format for lists in set(columns)}) > 1:
+    if (kinds := set(map(type, columns))) == {_Strings}:  # Spares a call for each row.
+        return [str(texts.data[texts.offsets[row] : texts.offsets[row + 1]], "utf-8") for texts, row in pairs]
+    if kinds != {_Lists} or len({lists.data.format for lists in set(columns)}) > 1:
         return [cells[row] for cells, row in pairs]
     spans = [lists.data[lists.offsets[row] : lists.offsets[row + 1]] for lists, row in pairs]
     values = np.frombuffer(b"".join(spans), spans[0].format)

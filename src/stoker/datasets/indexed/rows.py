@@ -95,6 +95,9 @@ class Rows:
         self._rows_read += len(rows)
 
         def gather(held: dict[int, Any]) -> None:
+            if len(held) == len(wanted):
+                pieces.append(gather_rows(list(map(held.__getitem__, blocks)), rows, names))
+                return
             mine = [place for place, block in enumerate(blocks) if block in held]
             pieces.append(gather_rows([held[blocks[n]] for n in mine], [rows[n] for n in mine], names))
             places.append(mine)
