@@ -379,10 +379,10 @@ class Told(stoker.IterableDataset):
 
 
 @pytest.mark.parametrize("home", HOMES)
-def test_the_epoch_reaches_the_parts_of_a_chain(home):
+def test_the_epoch_reaches_the_parts_of_a_chain_and_persistent_workers(home):
     parts = [Told(), Told()]
     chained = stoker.ChainDataset(parts)
-    with DataLoader(chained, seed=0, **HOMES[home]) as loader:
+    with DataLoader(chained, seed=0, persistent_workers=home != "inline", **HOMES[home]) as loader:
         assert [indices(loader) for _ in range(2)] == [[0] * 4, [1] * 4]
         for part in parts:
             part.set_epoch(7)

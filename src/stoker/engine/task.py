@@ -55,6 +55,8 @@ class Task(NamedTuple):
     fatal_samples: tuple[tuple[int, str], ...] = ()
     #: Where a stream begins, in the first task that its worker gets.
     start: StreamPosition | None = None
+    #: For the `set_epoch` of a persistent worker's copy of the stream, which the trainer cannot reach.
+    epoch_to_tell: int | None = None
 
     def listed(self) -> Any:
         return self.indices.tolist() if type(self.indices) is np.ndarray else self.indices

@@ -153,7 +153,8 @@ class EpochState:
         if job.is_stream:
             if shards_itself(job.dataset) and job.world_size > 1 and not job.distributed:
                 warnings.warn(_UNEVEN.format(name=type(job.dataset).__name__), stacklevel=5)
-            cursor = StreamCursor(start.epoch, self.seed, job, start.progress)
+            told = told if config.persistent_workers else None
+            cursor = StreamCursor(start.epoch, self.seed, job, start.progress, told)
         else:
             cursor = IndexCursor(start.epoch, self.seed, job, self._order(config), start.progress)
         self.newest, self._newest_start, self._listener_epoch = cursor, start, self._listener.epoch

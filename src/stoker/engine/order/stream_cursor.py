@@ -17,8 +17,8 @@ _AGREE = "Give every reader the same items in the same order, and shuffle with s
 class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
     """Its position is that of each reader, by rank and worker. Other ranks' are known if they tell."""
 
-    def __init__(self, epoch: int, seed: int | None, job: Job, saved: State) -> None:
-        self.job, workers = job, range(max(job.num_workers, 1))
+    def __init__(self, epoch: int, seed: int | None, job: Job, saved: State, to_tell: int | None) -> None:
+        self.job, self._to_tell, workers = job, to_tell, range(max(job.num_workers, 1))
         positions, self.worker_seeds = checkpoint.load_readers(saved)
         fresh = {(job.rank, worker): StreamPosition() for worker in workers}
         super().__init__(epoch, seed, fresh | positions)
@@ -49,7 +49,7 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
     def for_worker(self, task: Task) -> Task:
         start = self._received[task.worker] if task.worker in self._unstarted else None
         self._unstarted.discard(task.worker)
-        return task._replace(start=start)
+        return task._replace(start=start, epoch_to_tell=self._to_tell)
 
     def receive(self, task: Task, result: Result) -> None:
         known, position = self._received[task.worker], result.position

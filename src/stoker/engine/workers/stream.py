@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import pickle
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,19 @@ from typing import Any
 from stoker.base.context import StreamInfo, current
 from stoker.base.digest import ItemsDigest, digest_of
 from stoker.base.generators import GLOBAL_GENERATORS, fingerprint
+from stoker.base.listener import tell_epoch
 from stoker.base.states import borrowed_globals, generator_state, set_generator_state
-from stoker.base.streams import is_stateful, map_parts, open_at, shards_itself, state_of, survives_errors
+from stoker.base.streams import (
+    epoch_takers,
+    is_stateful,
+    map_parts,
+    open_at,
+    shards_itself,
+    state_of,
+    survives_errors,
+)
 from stoker.compat.hugging_face import for_one_pass
-from stoker.compat.hugging_face_state import has_shuffle_buffer
+from stoker.compat.hugging_face_state import has_shuffle_buffer, is_hugging_face_stream
 from stoker.engine.config import Job
 from stoker.engine.errors import located, out_of_memory, without_frames
 from stoker.engine.seeding import derive_seed
@@ -60,6 +70,9 @@ class StreamReader:
         self._snapshot = start.snapshot or Snapshot()
         if has_shuffle_buffer(job.dataset) and self._snapshot.state:  # Version 0.1.0 took that state.
             self._snapshot = Snapshot()
+        if task.epoch_to_tell is not None:  # Hugging Face's streams keep theirs in shared memory.
+            for part in itertools.filterfalse(is_hugging_face_stream, epoch_takers(job.dataset)):
+                tell_epoch(part, task.epoch_to_tell)
         ranks = (job.rank, job.world_size) if job.distributed else (0, 1)
         dataset = map_parts(lambda part: for_one_pass(part, *ranks, bool(self._snapshot.state)), job.dataset)
         self._job, self._task = dataclasses.replace(job, dataset=dataset), task
