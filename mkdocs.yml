@@ -32,6 +32,7 @@ plugins:
           options:
             allow_inspection: false # Read the source, and import nothing.
             docstring_section_style: list
+            extensions: [griffe_sphinx] # Reads the `#:` comments of attributes.
             filters:
               - "!^_"
               - "!^(check_worker_number_rationality|pad_columns|patch|stream_fusion|takes_columns|weights)$"

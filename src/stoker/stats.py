@@ -39,7 +39,7 @@ class SlowSample(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Stats:
-    """What the newest iterator has done so far."""
+    """What `DataLoader.stats` returns: the figures of the latest epoch. Print it for a report."""
 
     samples: int
     batches: int

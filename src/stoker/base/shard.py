@@ -35,10 +35,10 @@ def get_stream_info() -> StreamInfo:
 
 
 def shard(items: Iterable[T], shuffle: bool = False) -> Iterator[T]:
-    """Keep this rank's and worker's share of `items`. Call it in a dataset's `__iter__`.
+    """Yield the share of `items` that belongs to this worker and rank. Call it in a dataset's `__iter__`.
 
-    Every reader must give the same items in the same order. With `shuffle`, they are listed and then
-    shuffled alike for all readers, by the loader's `seed=` and the epoch.
+    Every worker must pass the same items in the same order. With `shuffle`, all workers shuffle them alike,
+    by the loader's `seed=` and the epoch. That holds all the items in memory.
     """
     info = get_stream_info()
     if shuffle or isinstance(items, Set | dict | ValuesView):

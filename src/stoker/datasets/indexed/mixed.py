@@ -38,8 +38,8 @@ class _Found(NamedTuple):
 class MixedDataset(IndexedDataset):
     """Samples from several datasets, evenly interleaved. Each gets its share of an epoch, to one sample.
 
-    A source is read in a shuffled order, and to its end before any of its samples comes again. An epoch
-    continues each source where the last one stopped, so an index stands for another sample in each epoch.
+    Each source is shuffled, and read to its end before any of its samples repeats. An epoch continues each
+    source where the last one stopped, so the same index gives a different sample in each epoch.
 
     Args:
         datasets: The sources.
