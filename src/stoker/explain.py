@@ -21,15 +21,17 @@ class Explanation:
     native_jpeg: bool
     executor: str
     num_workers: int
-    #: What is fused, and why the rest is not.
+    #: What is fused: done in one native call, together with decoding.
     steps: tuple[str, ...]
+    #: Why the rest is not fused.
     reasons: tuple[str, ...]
     #: What really ran in the newest epoch.
     usage: Usage = field(default_factory=Usage)
     #: What decodes each format.
     decoders: dict[str, str] = field(default_factory=DECODERS.copy)
-    #: The memory that holds marks of files, and the most that it may take.
+    #: The memory taken by marks, which let later epochs skip parts of a file.
     marks_bytes: int = 0
+    #: The most memory that marks may take.
     marks_budget: int = 0
 
     def __repr__(self) -> str:

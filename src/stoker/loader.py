@@ -34,26 +34,29 @@ class _Errors:
 
 
 class DataLoader(torch.utils.data.DataLoader[T_co]):
-    """Batches of a dataset. Takes every argument of `torch.utils.data.DataLoader`, and these:
+    """Loads a dataset in batches. It takes every argument of `torch.utils.data.DataLoader`, and these:
 
     Args:
-        seed: With an integer, each batch is a function of the seed, the epoch and its position alone.
-        executor: Where workers live. "auto" takes threads if no Python of the user's runs in them.
-            "ray" takes actors on a Ray cluster that is running.
-        fuse: False turns the fast paths off and calls `__getitem__` sample by sample.
-        on_error: "skip" leaves a bad sample out and "replace" loads another. Both record it in `errors`.
+        num_workers: As in torch, or "auto" to let the loader choose.
+        seed: An integer makes the batches the same in every run, on any number of workers.
+        executor: What the workers are: "processes", "threads", or "ray" for actors on a running Ray cluster.
+            "auto" uses threads if none of your code has to run in them, and otherwise processes.
+        fuse: False turns the fast paths off, and calls `__getitem__` for each sample.
+        on_error: What to do with a sample that fails: "raise", "skip" it, or "replace" it by another.
+            The last two list it in `errors`.
         max_errors: How many samples may fail in one epoch.
         max_restarts: How many dead workers are replaced in one epoch.
-        distributed: True shards the sampler over the ranks, with equal step counts. "exact" never pads.
-        process_group: The ranks to shard over. By default all.
-        device: Batches arrive on this device, copied while the one before is in use.
-        concurrency: How many samples of a batch each worker loads side by side, in threads. By default 32
-            for Stoker's datasets of URLs, and otherwise 1.
+        distributed: True gives each rank its share of the data, and the same number of batches. "exact"
+            repeats no sample to even out the ranks, which suits validation.
+        process_group: The ranks that share the data. By default all.
+        device: The device on which batches arrive. CUDA copies the next one while you use this one.
+        concurrency: How many samples of a batch each worker loads at the same time, in threads. By default
+            32 for Stoker's datasets of URLs, and otherwise 1.
         retries: How often a sample is tried again after an I/O error, before `on_error` applies. By default
             8 times for Stoker's reads from URLs, and otherwise never.
 
-    `num_workers` may also be "auto". Setting `seed`, `executor`, `distributed`, `process_group`, `device`,
-    `concurrency` or `retries` later has no effect.
+    Setting `seed`, `executor`, `distributed`, `process_group`, `device`, `concurrency` or `retries` on an
+    existing loader has no effect.
     """
 
     # Copies, for users and Lightning to read. Subclasses written for torch may put these names to other uses.
@@ -244,11 +247,11 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         self._epochs.set_epoch(_count("epoch", epoch))
 
     def state_dict(self) -> State:
-        """Where the newest iterator stands, in delivered batches, as small and plain data."""
+        """The epoch, and the position after the last batch that you received, as small and plain data."""
         return self._epochs.state(self._config())
 
     def load_state_dict(self, state_dict: State) -> None:
-        """Make the next iterator continue where the checkpoint was taken."""
+        """Make the next loop over this loader continue from where `state_dict` was called."""
         self._share_cpus_with_new_ranks()
         seed = self._epochs.seed
         self._epochs.load(state_dict, self._config())
@@ -259,11 +262,11 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             self._pool.renew()  # Persistent workers may keep a position in their copy of the dataset.
 
     def stats(self) -> Stats:
-        """Where the time of the newest epoch has gone, and what to do about it."""
+        """Report where the time of the latest epoch went, and what to do about it."""
         return report(self._recorder, self.dataset, int(self.num_workers))
 
     def explain(self) -> Explanation:
-        """What is fused, and why the rest is not. Before the first epoch, it loads a few samples to see."""
+        """Report which fast paths are used, and why others are not. It may load a few samples to see."""
         config, recorder = self._config(), self._recorder
         usage = recorder.usage if recorder.batches else engine.trial_usage(config)
         return explain(config.job, engine.choose_executor(config), usage)

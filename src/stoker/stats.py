@@ -43,15 +43,19 @@ class Stats:
 
     samples: int
     batches: int
-    #: From `iter(loader)` to the latest batch, and the part of that spent inside the loader.
+    #: The time from `iter(loader)` to the latest batch.
     seconds: float
+    #: The part of `seconds` in which the loop waited for the loader.
     waiting_seconds: float
     #: Seconds of work, summed over the workers. "fetch" is dataset code that no other stage claims.
     stages: dict[Stage, float]
+    #: The slowest samples, each with its `seconds`, `index` and `file`.
     slowest: tuple[SlowSample, ...]
     cache_hits: int
     cache_misses: int
+    #: How many dead workers were replaced.
     restarts: int
+    #: How many samples were skipped or replaced.
     errors: int
     num_workers: int
     cpus: int
@@ -70,10 +74,12 @@ class Stats:
 
     @property
     def waiting_share(self) -> float:
+        """The fraction of the time in which the loop waited for the loader."""
         return self.waiting_seconds / self.seconds if self.seconds else 0.0
 
     @property
     def advice(self) -> str:
+        """Whether the loader is the bottleneck, and what to try if so."""
         if not self.batches:
             return "Nothing has been loaded yet: run the loop, then ask again."
         waiting = f"the loop waits for data {self.waiting_share:.0%} of the time"
