@@ -22,6 +22,7 @@ from benchmarks import (
 )
 from benchmarks.job import Benchmark, Job, NotRun, Row
 from benchmarks.peers import PEERS
+from benchmarks.remote import actors, storage
 from benchmarks.text import TEXT
 from benchmarks.user_code.timing import USER_CODE
 
@@ -36,8 +37,21 @@ CORE: dict[str, Benchmark] = {
         *(readers.csv, readers.dicom, importing.imports, gpu.resnet),
     )
 }
-BENCHMARKS = CORE | USER_CODE | TEXT | PEERS
-GROUPS = {"core": list(CORE), "user_code": list(USER_CODE), "text": list(TEXT), "peers": list(PEERS)}
+REMOTE: dict[str, Benchmark] = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(storage.concurrency, storage.remote_photos, storage.share, storage.s3_resume),
+        *(actors.ray_data, actors.ray_cost),
+    )
+}
+BENCHMARKS = CORE | USER_CODE | TEXT | REMOTE | PEERS
+GROUPS = {
+    "core": list(CORE),
+    "user_code": list(USER_CODE),
+    "text": list(TEXT),
+    "remote": list(REMOTE),
+    "peers": list(PEERS),
+}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -17,7 +17,7 @@ from PIL import Image
 from ray_helpers import Counting, Troubled
 
 import stoker
-from benchmarks.ray_cluster import HOST, kill_node, processes_of, ray_cluster
+from benchmarks.remote.ray_cluster import HOST, kill_node, processes_of, ray_cluster
 from stoker import transforms as T
 from stoker.base.context import allocate_plainly
 from stoker.base.fusion import Unscaled

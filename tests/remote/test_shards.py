@@ -17,6 +17,7 @@ from stoker.base import retries
 from stoker.datasets import TarShards, write_shards
 from stoker.datasets.shards import storage
 from stoker.storage.remote import client, filesystems, http
+from stoker.storage.remote.client import Client
 
 COUNT = 30
 
@@ -243,6 +244,27 @@ def test_resuming_a_large_buffer_takes_few_requests(tmp_path):
         assert list(shards) == rest
     assert len(state["position"]["references"]) > 499 * 19
     assert len(web.requests) <= 8
+
+
+def test_parts_of_an_s3_object_take_one_look_up_survive_a_drop_and_are_of_one_version(
+    s3_server, tmp_path, monkeypatch
+):
+    def upload(data):
+        (tmp_path / "file").write_bytes(data)
+        s3_server.upload(tmp_path, "parts")
+
+    upload(data := os.urandom(5000))
+    client, url, looks, details = Client(s3_server.options), "s3://parts/file", [], filesystems._details
+    version, spans = client.look_up(url), [(start, start + 600) for start in range(0, 5000, 900)]
+    monkeypatch.setattr(filesystems, "_details", lambda *where: looks.append(where) or details(*where))
+    assert client.read_spans(url, version, spans) == [data[start:stop] for start, stop in spans]
+    assert len(looks) == 1
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    s3_server.faults = iter([False, True])
+    assert client.read_spans(url, version, spans) == [data[start:stop] for start, stop in spans]
+    upload(data[::-1])
+    with pytest.raises(OSError, match="was replaced"):
+        client.read_spans(url, version, spans)
 
 
 def test_a_second_epoch_from_the_cache_asks_for_no_data_until_a_shard_changes(tmp_path):

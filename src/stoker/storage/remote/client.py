@@ -111,6 +111,10 @@ class Client:
 
     def read_spans(self, url: str, version: Version, spans: Sequence[Span]) -> list[bytes]:
         """Parts of one version of a file, fetched side by side."""
+        if self.cache is None and len(spans) > 1:
+            with self.reader(url, version) as reader:
+                if (parts := reader.read_together(spans)) is not None:
+                    return parts
         count = min(len(spans), _MOST_READERS)
 
         def read(first: int) -> list[bytes]:

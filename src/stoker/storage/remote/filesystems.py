@@ -2,7 +2,7 @@
 
 import ftplib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -16,6 +16,7 @@ _TAGS = (
     *("ETag", "etag", "md5Hash", "blob_id", "CRC"),
     *("mtime", "LastModified", "last_modified", "updated", "modify", "created"),
 )
+_AT_ONCE = 32
 
 
 def _open_system(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
@@ -104,6 +105,27 @@ class FsspecReader(Reader):
         if not data and self.version and self._offset < (self.version.size or 0):
             raise ConnectionResetError("the file ended before its stated size")
         return data
+
+    def read_together(self, spans: Sequence[tuple[int, int]]) -> list[bytes] | None:
+        """One look at the version afterwards, where opening the file for each range would take two each."""
+
+        def fetch() -> list[bytes] | None:
+            self._connect()
+            if not self._system.async_impl:
+                return None
+            starts, stops = map(list, zip(*spans, strict=True))
+            parts: list[Any] = self._system.cat_ranges(
+                [self._path] * len(spans), starts, stops, batch_size=_AT_ONCE
+            )
+            self._saw(version := self._look_up())
+            for part, start, stop in zip(parts, starts, stops, strict=True):
+                if isinstance(part, BaseException):
+                    raise part
+                if len(part) < min(stop, version.size or 0) - start:
+                    raise ConnectionResetError("a part of the file ended before its stated size")
+            return parts
+
+        return self._retried(fetch, "reading")
 
     def readall(self) -> bytes:
         """One request, where opening the file would take two."""

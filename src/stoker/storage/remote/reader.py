@@ -1,8 +1,9 @@
 """One version of a remote file, read over connections that may drop."""
 
 import io
+import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from stoker.base.retries import GaveUp, is_lasting, pause
@@ -115,6 +116,10 @@ class Reader(io.RawIOBase):
             pieces.append(piece)
         return b"".join(pieces)
 
+    def read_together(self, spans: Sequence[tuple[int, int]]) -> list[bytes] | None:
+        """Several ranges of the version that it was given. None if a reader for each is as quick."""
+        return None
+
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self._next(self.chunk_size), b""))
 
@@ -134,6 +139,7 @@ class Reader(io.RawIOBase):
         self._offset = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._offset}[whence]
         return self._offset
 
-    def close(self) -> None:
-        self._disconnect()
+    def close(self, _is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not _is_exiting():  # By then the modules that would hang up are gone.
+            self._disconnect()
         super().close()

@@ -1,0 +1,1 @@
+"""Data in an object store, and workers on other machines."""
