@@ -58,6 +58,7 @@ nav:
       - masks-and-yolo.md
       - text.md
       - tables.md
+      - remote.md
       - streams.md
       - gpu.md
       - distributed.md
