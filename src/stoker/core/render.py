@@ -1,12 +1,13 @@
 """The one way into the core: programs in, pixels out."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
+from PIL import Image
 
 from stoker import _native
 from stoker._native import Output as Output
@@ -74,6 +75,16 @@ def table_output(
 def levels(channels: int) -> torch.Tensor:
     """The table that changes nothing."""
     return torch.arange(256, dtype=torch.uint8, device="cpu").expand(channels, 256)
+
+
+def after_steps(steps: Iterable[Any], channels: int) -> Any:
+    """What the steps make of a PIL image with every level once, in one row."""
+    ramp = Image.frombytes("L", (256, 1), bytes(range(256)))
+    with plain_path():
+        result = ramp.convert("RGB" if channels == 3 else "L")
+        for step in steps:
+            result = step(result)
+    return result
 
 
 @functools.cache

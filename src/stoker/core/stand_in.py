@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 from PIL import Image
+from torch.overrides import TorchFunctionMode
 
 from stoker.base.context import current, plain_path
 from stoker.base.timer import StageTimer
@@ -105,6 +106,18 @@ def accelerated(kind: type, fast: Callable[..., Any], trial: Trial) -> Callable[
 def is_traced() -> bool:
     """A compiler would take the core's result for a constant."""
     return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+class OwnGenerator(TorchFunctionMode):
+    """Keeps a trial's draws off the global generator, which other threads may be using."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(0)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        draws = func in (torch.rand, torch.randint, torch.Tensor.uniform_, torch.Tensor.random_)
+        return func(*args, **(kwargs or {}), **({"generator": self.generator} if draws else {}))
 
 
 def noise(channels: int = 3) -> Pixels:

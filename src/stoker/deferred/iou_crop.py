@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
+
+from stoker.core.stand_in import OwnGenerator
 
 _V2 = "torchvision.transforms.v2"
 
@@ -53,23 +54,11 @@ def _windows(crop: Any, rows: int, columns: int) -> Iterator[tuple[int, int, int
             yield left, top, width, height
 
 
-class _OwnGenerator(TorchFunctionMode):
-    """Keeps a trial's draws off the global generator, which other threads may be using."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.generator = torch.Generator().manual_seed(0)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own = {"generator": self.generator} if func in (torch.rand, torch.randint) else {}
-        return func(*args, **(kwargs or {}), **own)
-
-
 def trial(make_params: Callable[..., Any]) -> Iterator[Any]:
     crop = sys.modules[_V2].RandomIoUCrop(sampler_options=[0.1, 0.4, 0.8, 1], trials=6)
     boxes = [[20.5, 30, 310.25, 280], [200, 10, 90, 150.5], [5, 300, 40, 33]]
     boxes = sys.modules["torchvision.tv_tensors"].BoundingBoxes(boxes, format="XYWH", canvas_size=(357, 501))
-    with _OwnGenerator() as mode:
+    with OwnGenerator() as mode:
         found = [make_params(crop, [boxes]) for _ in range(8)]
     for params in found:
         yield from (*params, *params.values())

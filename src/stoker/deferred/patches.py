@@ -11,7 +11,11 @@ from stoker.base.context import current
 from stoker.compat.definitions import home_of
 from stoker.core.stand_in import StandIn, Trial
 
+#: Takes the positional and the named arguments of a call.
+Call = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
 _ABSENT = object()
+_LIBRARIES = ("PIL.", "torchvision.", "transformers.")
 
 
 class Patch(NamedTuple):
@@ -88,16 +92,19 @@ def _put(owner: Any, key: Any, value: Any) -> None:
         setattr(owner, key, value)
 
 
-class Hook:
-    """A stand-in for a library's function, which acts only within a task that defers images."""
+class Wrapping:
+    """Diverts calls of a library's function, but only within a task that defers images."""
 
-    def __init__(self, fast: Callable[..., Any], trial: Trial) -> None:
-        self._fast, self._trial = fast, trial
+    def __init__(self, divert: Callable[[Any], Call]) -> None:
+        self._divert = divert
         self._wrappers: dict[Any, Any] = {}
 
     def wrapper(self, function: Any) -> Any:
         """What takes the place of `function`. A function that the user has put there stays."""
-        if not home_of(function).startswith(("PIL.", "torchvision.", "transformers.")):
+        if isinstance(function, staticmethod):
+            wrapper = self.wrapper(function.__func__)
+            return function if wrapper is function.__func__ else staticmethod(wrapper)
+        if not home_of(function).startswith(_LIBRARIES):
             return function
         if function not in self._wrappers:
             self._wrappers[function] = self._wrap(function)
@@ -107,12 +114,21 @@ class Hook:
         return Patch(owner, key, self.wrapper(look_up(owner, key)))
 
     def _wrap(self, plain: Any) -> Any:
-        stand_in = StandIn(f"{plain.__module__}.{plain.__qualname__}", plain, self._fast, self._trial)
+        call = self._divert(plain)
 
         @functools.wraps(plain)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return plain(*args, **kwargs) if current.context.deferral is None else stand_in.call(args, kwargs)
+            return plain(*args, **kwargs) if current.context.deferral is None else call(args, kwargs)
 
         # TorchScript, in another thread, must read the library's own source.
         vars(wrapper)["__prepare_scriptable__"] = lambda: plain
         return wrapper
+
+
+class Hook(Wrapping):
+    """Diverts them to a `StandIn`."""
+
+    def __init__(self, fast: Callable[..., Any], trial: Trial) -> None:
+        super().__init__(
+            lambda plain: StandIn(f"{plain.__module__}.{plain.__qualname__}", plain, fast, trial).call
+        )

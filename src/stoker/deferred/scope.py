@@ -11,6 +11,7 @@ from PIL import Image, ImageFile
 
 from stoker import system
 from stoker.base.context import current
+from stoker.base.recent import Recent
 from stoker.core.lost_values import warn_of_clipping
 from stoker.deferred import pillow, torchvision, transformers
 from stoker.deferred.images import MEMORY, RenderOnTouch, deferred_pixels, load
@@ -31,6 +32,8 @@ class Deferral:
 
     def __init__(self) -> None:
         self.reuse = Reuse()
+        #: The steps that `compose` has merged.
+        self.conversions: Recent[Any, Any] = Recent(16)
         #: The deferred images that the running task has made.
         self.images: list[weakref.ref[Image.Image]] = []
         #: The tasks since the last one in which the core did work for a stand-in.

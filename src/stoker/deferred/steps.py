@@ -8,7 +8,7 @@ from PIL import Image
 
 from stoker.core import program as op
 from stoker.core import tensors
-from stoker.core.render import bytes_output, render, unit_output
+from stoker.core.render import Output, bytes_output, render, unit_output
 from stoker.deferred.endings import note_ending
 from stoker.deferred.images import is_plain_image, is_worth_the_core, program_of
 from stoker.deferred.pillow import derive, on_images, pixels_of
@@ -16,8 +16,10 @@ from stoker.deferred.pillow import derive, on_images, pixels_of
 HUE_TRIAL = on_images((0.1,), (-0.37,), channels=(3,))
 
 
-def as_tensor(image: Any, call: str, channels_last: bool, dtype: torch.dtype = torch.uint8) -> Any:
-    """A (C, H, W) tensor of bytes, or of floats from 0 to 1."""
+def as_tensor(
+    image: Any, call: str, channels_last: bool, dtype: torch.dtype = torch.uint8, output: Output | None = None
+) -> Any:
+    """A (C, H, W) tensor of bytes, of floats from 0 to 1, or of what `output` makes of each level."""
     if not is_plain_image(image) or not is_worth_the_core(*image.size) or min(image.size) < 2:
         return NotImplemented
     if (pixels := pixels_of(image)) is not None:
@@ -26,9 +28,9 @@ def as_tensor(image: Any, call: str, channels_last: bool, dtype: torch.dtype = t
     channels = program.channels
     channels_last |= channels == 1
     tensor, out = tensors.empty((channels, program.height, program.width), dtype, channels_last)
-    as_bytes = dtype is torch.uint8
-    output = bytes_output(channels, channels_last) if as_bytes else unit_output(channels, channels_last, True)
-    render([program], output, out)
+    if dtype is torch.uint8:
+        output = bytes_output(channels, channels_last)
+    render([program], output or unit_output(channels, channels_last, True), out)
     return tensor
 
 

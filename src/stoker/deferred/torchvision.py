@@ -12,7 +12,7 @@ from PIL import Image
 from stoker.core import program as op
 from stoker.core import tensors
 from stoker.core.stand_in import Trial, is_traced, on_tensors
-from stoker.deferred import iou_crop, mixing, steps
+from stoker.deferred import compose, iou_crop, mixing, resized_crop, steps
 from stoker.deferred.patches import Hook, Patch, look_up
 from stoker.deferred.pillow import derive, on_images, pixels_of
 
@@ -100,17 +100,22 @@ _HOOKS = [
     (f"{_V2}._misc", "to_dtype_image", _on_tensors(tensors.to_dtype, tensors.DTYPE_TRIAL)),
     (f"{_V2}._misc", "normalize_image", _on_tensors(tensors.normalize, tensors.NORMALIZE_TRIAL)),
 ]
-#: The same for the methods of `v2`'s transforms.
+#: The same for the methods of transforms.
 _METHODS = [
-    ("RandomIoUCrop", "make_params", Hook(iou_crop.make_params, iou_crop.trial)),
-    ("MixUp", "transform", Hook(mixing.mix_up, functools.partial(mixing.trial, "MixUp"))),
-    ("CutMix", "transform", Hook(mixing.cut_mix, functools.partial(mixing.trial, "CutMix"))),
+    ("RandomResizedCrop", "get_params", Hook(resized_crop.get_params, resized_crop.classic_trial)),
+    ("v2.RandomResizedCrop", "make_params", Hook(resized_crop.make_params, resized_crop.v2_trial)),
+    ("v2.RandomIoUCrop", "make_params", Hook(iou_crop.make_params, iou_crop.trial)),
+    ("v2.MixUp", "transform", Hook(mixing.mix_up, functools.partial(mixing.trial, "MixUp"))),
+    ("v2.CutMix", "transform", Hook(mixing.cut_mix, functools.partial(mixing.trial, "CutMix"))),
+    ("Compose", "__call__", compose.MERGING),
+    ("v2.Compose", "forward", compose.MERGING),
 ]
 
 
 def patches() -> Iterator[Patch]:
-    for class_name, name, hook in _METHODS:
-        step = getattr(sys.modules.get("torchvision.transforms.v2"), class_name, object)
+    for path, name, hook in _METHODS:
+        module, _, class_name = f"torchvision.transforms.{path}".rpartition(".")
+        step = getattr(sys.modules.get(module), class_name, object)
         if name in vars(step):
             yield hook.patch(step, name)
     for module, name, hook in _HOOKS:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from stoker.base.snapshot import Snapshot
 from stoker.transforms.plan.plan import Plan, new_plan
-from stoker.transforms.plan.snapshot import Snapshot
 
 
 class Setup:

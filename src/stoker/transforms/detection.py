@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from stoker.base.tree import children_of, leaves_of, with_children
+from stoker.base.windows import Window
 from stoker.transforms import functional as F
 from stoker.transforms.arguments import (
     Fills,
@@ -20,7 +21,6 @@ from stoker.transforms.arguments import (
 from stoker.transforms.base import Geometric, Transform
 from stoker.transforms.functional.coordinates import Format, corners_of
 from stoker.transforms.functional.inputs import TARGETS, only_torchvision_knows
-from stoker.transforms.geometry import Window
 from stoker.transforms.rng import Rng, fresh_rng
 from stoker.transforms.samples import check_labels_getter, common_size, find_labels, roles_of
 from stoker.tv_tensors.kinds import kind_of, plain, rewrap

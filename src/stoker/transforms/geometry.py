@@ -1,12 +1,12 @@
 """Transforms that resize, crop, pad and flip."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from stoker.base.windows import Window, random_window, window_of_any_shape
 from stoker.transforms import functional as F
 from stoker.transforms.arguments import (
     Fills,
@@ -31,35 +31,11 @@ from stoker.transforms.samples import roles_of, size_of
 from stoker.tv_tensors.kinds import plain, rewrap
 from stoker.tv_tensors.standalone import Mask
 
-_ATTEMPTS = 10
-
-
-class Window(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
-
 
 class PaddedWindow(NamedTuple):
     padding: Padding
     #: Within the padded image.
     window: Window
-
-
-def random_sides(rng: Rng, size: Size, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int]:
-    """Two sides whose product is a share `scale` of the area, and whose quotient is `ratio`."""
-    area, aspect = size[0] * size[1] * rng.uniform(*scale), rng.log_uniform(*ratio)
-    return round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-
-
-def random_window(rng: Rng, size: Size, height: int, width: int) -> Window:
-    if height > size[0] or width > size[1]:
-        raise ValueError(
-            f"A crop of {(height, width)} does not fit in an image of {size}. "
-            "Resize the image first, or set pad_if_needed=True."
-        )
-    return Window(rng.below(size[0] - height + 1), rng.below(size[1] - width + 1), height, width)
 
 
 class Resizing(Geometric):
@@ -221,10 +197,10 @@ class RandomResizedCrop(Resizing):
 
     @staticmethod
     def get_params(img: Any, scale: Sequence[float], ratio: Sequence[float]) -> Window:
-        return _window_of_any_shape(fresh_rng(), size_of(img), scale, ratio)
+        return window_of_any_shape(fresh_rng(), size_of(img), scale, ratio)
 
     def draw(self, rng: Rng, size: Size) -> Window:
-        return _window_of_any_shape(rng, size, self.scale, self.ratio)
+        return window_of_any_shape(rng, size, self.scale, self.ratio)
 
     def make_params(self, flat_inputs: list[Any]) -> Any:
         if self._overrides_get_params():
@@ -240,18 +216,6 @@ class RandomResizedCrop(Resizing):
             f"size={self.size}, scale={scale}, ratio={ratio}, "
             f"interpolation={self.interpolation}, antialias={self.antialias}"
         )
-
-
-def _window_of_any_shape(rng: Rng, size: Size, scale: Sequence[float], ratio: Sequence[float]) -> Window:
-    rows, columns = size
-    for _ in range(_ATTEMPTS):
-        width, height = random_sides(rng, size, scale, ratio)
-        if 0 < height <= rows and 0 < width <= columns:
-            return random_window(rng, size, height, width)
-    # Nothing fitted: take the largest window of an allowed shape, from the middle.
-    height = max(round(columns / min(ratio)), 1) if columns / rows < min(ratio) else rows
-    width = max(round(rows * max(ratio)), 1) if columns / rows > max(ratio) else columns
-    return Window((rows - height) // 2, (columns - width) // 2, height, width)
 
 
 class CenterCrop(Geometric):

@@ -9,10 +9,10 @@ import PIL.Image
 import torch
 
 from stoker.base.tree import leaves_of, map_leaves
+from stoker.base.windows import Window
 from stoker.transforms.arguments import Size
 from stoker.transforms.base import Transform
 from stoker.transforms.functional.inputs import TARGETS, as_float, rounded_to
-from stoker.transforms.geometry import Window
 from stoker.transforms.rng import Rng
 from stoker.transforms.samples import check_labels_getter, find_labels, roles_of
 from stoker.tv_tensors.kinds import kind_of, plain, rewrap

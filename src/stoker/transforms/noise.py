@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from stoker.base.windows import Window, random_sides, random_window
 from stoker.transforms import functional as F
 from stoker.transforms.arguments import Size, check_fraction, check_scale_and_ratio
 from stoker.transforms.base import Photometric
 from stoker.transforms.functional.noise import add_noise, as_kernel_size, as_sigmas, generator_from
-from stoker.transforms.geometry import Window, random_sides, random_window
 from stoker.transforms.rng import Rng, fresh_rng
 from stoker.transforms.samples import size_of
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import torch
-from PIL import Image
 
-from stoker.base.context import Allocate, plain_path
+from stoker.base.context import Allocate
 from stoker.base.fusion import Unscaled
-from stoker.core.render import table_output
+from stoker.core.render import after_steps, levels, table_output
 from stoker.deferred.images import image_over
 from stoker.transforms import conversion
 from stoker.transforms.plan.channels_last import ToChannelsLast, is_marked, marked
@@ -44,14 +43,10 @@ class Ending:
     """Found by running the steps themselves on a ramp, so it cannot disagree with them."""
 
     def __init__(self, steps: Sequence[Any], channels: int) -> None:
-        ramp: Any = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB" if channels == 3 else "L")
-        levels = torch.arange(256, dtype=torch.uint8, device="cpu").expand(channels, 1, 256)
-        with plain_path():
-            for step in steps:
-                ramp = step(ramp)
+        ramp, identity = after_steps(steps, channels), levels(channels)[:, None]
         #: Tells the type of a sample. None for a PIL image.
         self._like = ramp if isinstance(ramp, torch.Tensor) else None
-        table = plain(levels if self._like is None else ramp).contiguous()
+        table = plain(identity if self._like is None else ramp).contiguous()
         #: Three means make three channels of a grey image.
         self.channels = len(table)
         self.dtype = table.dtype
@@ -62,9 +57,9 @@ class Ending:
         #: The same ending, for the device to do. None unless that gives the very same values.
         self.deferred = None
         if self.dtype.is_floating_point and not self.channels_last:
-            levels = levels.expand_as(table)
-            deferred = Unscaled(levels, mean, std, self.dtype)
-            self.deferred = deferred if torch.equal(deferred.scale(levels), table) else None
+            identity = identity.expand_as(table)
+            deferred = Unscaled(identity, mean, std, self.dtype)
+            self.deferred = deferred if torch.equal(deferred.scale(identity), table) else None
 
     def allocate(self, allocate: Allocate, count: int, height: int, width: int) -> "Batch":
         if self.channels_last:

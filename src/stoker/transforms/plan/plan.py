@@ -9,6 +9,7 @@ from PIL import Image
 
 from stoker.base.context import current, plain_path
 from stoker.base.fusion import Unscaled
+from stoker.base.snapshot import Snapshot
 from stoker.compat.torchvision_transforms import differs_on_tensors, steps_of_preset
 from stoker.core.sources import holds_image
 from stoker.deferred.images import deferred_pixels
@@ -22,9 +23,8 @@ from stoker.transforms.plan.ending import form_after
 from stoker.transforms.plan.filling import render_batch, render_sample, unequal_shapes
 from stoker.transforms.plan.lowering import Form
 from stoker.transforms.plan.run import Run
-from stoker.transforms.plan.snapshot import Snapshot
 from stoker.transforms.plan.sources import decode, suits_core
-from stoker.transforms.plan.steps import Step, flattened, known
+from stoker.transforms.plan.steps import Step, flattened, known, watch_steps
 from stoker.tv_tensors.kinds import plain
 
 _UNKNOWN = "has no twin"
@@ -209,8 +209,10 @@ def new_plan(transform: Any) -> Plan | None:
     if preset is None and known(transform) is None:
         return None
     snapshot = Snapshot()
-    watch = snapshot.watch_steps if preset is None else snapshot.watch_settings
-    watch(transform)
+    if preset is None:
+        watch_steps(snapshot, transform)
+    else:
+        snapshot.watch_settings(transform)
     plan = _plans[id(transform)] = Plan(preset or transform)
     plan._snapshot = snapshot
     if isinstance(transform, Transform):

@@ -4,6 +4,9 @@ import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import torch
+
+from stoker.base.snapshot import Snapshot
 from stoker.compat.torch_modules import is_altered
 from stoker.transforms.adoption import adopt
 from stoker.transforms.base import is_stock
@@ -45,6 +48,18 @@ def flattened(transform: Any) -> Iterator[Step]:
             yield from flattened(step)
     else:
         yield Step(transform, _with_known_steps(twin) if isinstance(twin, Container) else twin)
+
+
+def watch_steps(snapshot: Snapshot, step: Any) -> None:
+    """Notice any change to a transform or to those within it."""
+    if (twin := known(step)) is None:
+        return
+    snapshot.watch_settings(step)
+    if isinstance(twin, Container):
+        if isinstance(twin.transforms, torch.nn.Module):
+            snapshot.watch_settings(twin.transforms)
+        for child in twin.transforms:
+            watch_steps(snapshot, child)
 
 
 def _with_known_steps(container: Container) -> Container | None:

@@ -6,8 +6,6 @@ import numpy as np
 import torch
 
 from stoker.compat.torch_modules import IDLE_ATTRIBUTES, global_hooks
-from stoker.transforms.containers import Container
-from stoker.transforms.plan.steps import known
 
 #: A larger array is no setting that a plan builds on, since those have one value for each channel.
 _MOST_VALUES = 16
@@ -36,17 +34,6 @@ class Snapshot:
         """Notice when a list or a dict is edited."""
         self._live.append(items)
         self._copies.append(items.copy())
-
-    def watch_steps(self, step: Any) -> None:
-        """Notice any change to a transform or to those within it."""
-        if (twin := known(step)) is None:
-            return
-        self.watch_settings(step)
-        if isinstance(twin, Container):
-            if isinstance(twin.transforms, torch.nn.Module):
-                self.watch_settings(twin.transforms)
-            for child in twin.transforms:
-                self.watch_steps(child)
 
     def watch_settings(self, step: Any) -> None:
         """Notice any change to its attributes, an edit to a list of means included."""
