@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "numbers.h"
 
 namespace stoker {
 namespace {
@@ -142,7 +143,7 @@ private:
             return true;
         }
         if (count > 0 && format_.decimal_mark == '.') {
-            const auto [rest, error] = std::from_chars(start, end_, value);
+            const auto [rest, error] = read_double(start, end_, value);
             if (error == std::errc() && ends_cell(*rest)) {
                 at_ = rest;
                 return true;
@@ -171,7 +172,7 @@ private:
             return true;
         }
         const char* const end = cell_.data() + cell_.size();
-        const auto [rest, error] = std::from_chars(cell_.data(), end, value);
+        const auto [rest, error] = read_double(cell_.data(), end, value);
         return error == std::errc() && rest == end && std::isfinite(value);
     }
 

@@ -1,11 +1,14 @@
 // Affine warps that blend pixels, with the doubles and the order of operations that Pillow's bytes need.
 #pragma once
 
+#include <array>
+
 #include "kernels.h"
 
 namespace stoker::loops {
 
 // The channels of one pixel, side by side in a vector. The fourth lane is spare.
+#if defined(__GNUC__) || defined(__clang__)
 using Levels = int32_t __attribute__((vector_size(16)));
 using Values = double __attribute__((vector_size(32)));
 
@@ -19,6 +22,28 @@ inline Levels levels_at(const uint8_t* pixel) {
 inline void widen(Levels v, Values& out) {
     out = Values{double(v[0]), double(v[1]), double(v[2]), double(v[3])};
 }
+
+inline void narrow(const Values& v, Levels& out) {
+    out = __builtin_convertvector(v, Levels);
+    out = out < 0 ? 0 : out;
+    out = out > 255 ? 255 : out;
+}
+#else
+using Levels = std::array<int32_t, 3>;
+struct Values {
+    double a, b, c;
+    Values operator+(const Values& v) const { return {a + v.a, b + v.b, c + v.c}; }
+    Values operator-(const Values& v) const { return {a - v.a, b - v.b, c - v.c}; }
+    Values operator*(double factor) const { return {a * factor, b * factor, c * factor}; }
+    friend Values operator*(double factor, const Values& v) { return v * factor; }
+};
+
+inline Levels levels_at(const uint8_t* pixel) { return {pixel[0], pixel[1], pixel[2]}; }
+inline void widen(Levels v, Values& out) { out = {double(v[0]), double(v[1]), double(v[2])}; }
+inline void narrow(const Values& v, Levels& out) {
+    out = {std::clamp(int(v.a), 0, 255), std::clamp(int(v.b), 0, 255), std::clamp(int(v.c), 0, 255)};
+}
+#endif
 
 struct Linear {
     static constexpr int kTaps = 2;
@@ -62,9 +87,8 @@ void warp(const Image& source, const Matrix& matrix, const Image& target) {
                 Filter::mix(pixels, u - 0.5 - column, lines[r]);
             }
             Filter::mix(lines, v - 0.5 - row, mixed);
-            Levels levels = __builtin_convertvector(mixed, Levels);
-            levels = levels < 0 ? 0 : levels;
-            levels = levels > 255 ? 255 : levels;
+            Levels levels;
+            narrow(mixed, levels);
             uint8_t* to = out.row(y) + x * in.channels;
             to[0] = uint8_t(levels[0]);
             if (in.channels == 3) to[1] = uint8_t(levels[1]), to[2] = uint8_t(levels[2]);
