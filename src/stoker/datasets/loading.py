@@ -1,6 +1,7 @@
 """Datasets with one file for each sample, which Stoker or a `loader` of the user's opens."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,9 @@ from stoker.storage.remote.client import Client
 from stoker.storage.remote.urls import is_local, name_of, shown
 
 Loader = Callable[[str], Any]
+
+# In the name of a file on Windows.
+_FORBIDDEN = r'[<>:"\\|?*]'
 
 
 class LoadingDataset(ImageDataset):
@@ -50,7 +54,7 @@ class LoadingDataset(ImageDataset):
         if client is None or is_local(url := os.fsdecode(path)) or not (client.cache or loader is read):
             return loader(path)
         with tempfile.TemporaryDirectory() as folder:
-            copy = os.path.join(folder, name_of(url).rpartition("/")[2][-60:])
+            copy = os.path.join(folder, re.sub(_FORBIDDEN, "_", name_of(url).rpartition("/")[2][-60:]))
             with open(copy, "wb") as file:
                 file.write(self._download(url))
             try:

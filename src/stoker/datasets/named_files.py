@@ -32,9 +32,9 @@ class NamedFiles:
         """A table may leave out the folders above its images, so "a/b.png" is listed under "a/b" and "b"."""
         paths: dict[str, list[str]] = {}
         for path in files_under(self.root, self._suffixes):
-            parts = _key(os.path.splitext(path)[0]).split("/")
+            parts = _key(os.path.splitext(path)[0]).split(os.sep)
             for start in range(len(parts)):
-                paths.setdefault("/".join(parts[start:]), []).append(path)
+                paths.setdefault(os.sep.join(parts[start:]), []).append(path)
         return paths
 
     def named(self, cell: str) -> list[str]:
@@ -42,7 +42,9 @@ class NamedFiles:
         name = os.path.normpath(cell.replace("\\", "/"))
         return (
             self._spelt(name)
-            or self._spelt(f"/{name}".rpartition(f"/{self._root_name}/")[2])  # A path from above the root.
+            or self._spelt(
+                (os.sep + name).rpartition(f"{os.sep}{self._root_name}{os.sep}")[2]
+            )  # From above the root.
             or self._spelt(re.sub(r"^(\d+)[.,]0+$", r"\1", name))  # An id that was saved as a float.
         )
 

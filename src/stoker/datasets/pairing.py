@@ -83,7 +83,7 @@ def _stem(name: str) -> str:
 
 
 def _place(name: str) -> str:
-    *folders, base = unicodedata.normalize("NFC", _stem(name)).casefold().split("/")
+    *folders, base = unicodedata.normalize("NFC", _stem(name)).casefold().split(os.sep)
     return "/".join([*(folder for folder in folders if not _KINDS.fullmatch(folder)), base])
 
 

@@ -31,6 +31,11 @@ def is_litter(name: str) -> bool:
     return name[:1] in ("", ".") or name in _LITTER
 
 
+def with_slashes(path: str) -> str:
+    """A path as it is spelt, and so sorted, on every system."""
+    return path.replace(os.sep, "/")
+
+
 def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     """The names of the folders and of the files in a folder, each sorted."""
     folders: list[str] = []

@@ -16,10 +16,14 @@ from stoker.storage.shared import SharedMemory, map_file
 
 Bytes = npt.NDArray[np.uint8]
 
-# Slots lie this far apart in one sparse file, whose start is the table of contents.
-_STRIDE = 1 << 36
-# A slot's entry in the table: its block's number plus one, its size, and the change that wrote it.
-_BLOCK, _SIZE, _WRITTEN = range(3)
+# The slots lie in one sparse file, after its table of contents. A slot's entry there has its block's number
+# plus one, that block's size, the change that wrote it, and where the slot starts and ends.
+_FIELDS = 5
+_BLOCK, _SIZE, _WRITTEN, _START, _END = range(_FIELDS)
+# Windows maps a file only from a multiple of this.
+_ALIGNMENT = 1 << 16
+# A slot has room for this many times the block that it was made for. Room that is not used costs nothing.
+_GROWTH = 4
 _WAIT_SECONDS = 5e-4
 
 
@@ -40,7 +44,11 @@ class _Process:
         self.changes = 0
         self.blocks: dict[int, _Held] = {}
         self.slots: dict[int, _Held] = {}
-        self.mapped: dict[int, Bytes] = {}
+        self.mapped: dict[int, tuple[int, Bytes]] = {}
+
+
+def _aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
 
 
 class Slots:
@@ -48,10 +56,10 @@ class Slots:
 
     def __init__(self, count: int, memory: SharedMemory | None = None) -> None:
         self.count = count
-        self._memory = memory or SharedMemory(8 * (4 * count + 1))
+        self._memory = memory or SharedMemory(8 * ((_FIELDS + 1) * count + 1))
         words = self._memory.array.view(np.int64)
-        self._changes, self._table = words[:1].data, words[1 + count :].reshape(count, 3)
-        #: When each slot was last read.
+        self._changes, self._table = words[:1].data, words[1 + count :].reshape(count, _FIELDS)
+        #: When each slot was last read, by a clock that is fine and the same in all processes.
         self._read = words[1 : 1 + count].data
         self._processes: dict[int, _Process] = {}
 
@@ -101,7 +109,7 @@ class Slots:
                 new = process.slots[slot] = _Held(slot, int(self._table[slot, _BLOCK]) - 1)
                 process.blocks[new.block] = new
             process.changes = self._changes[0]
-        held, read, now = {}, self._read, time.monotonic_ns()
+        held, read, now = {}, self._read, time.perf_counter_ns()
         for block in wanted:
             if entry := process.blocks.get(block):
                 read[entry.slot] = now
@@ -111,11 +119,11 @@ class Slots:
         return held
 
     def _bytes(self, process: _Process, slot: int) -> Bytes:
-        """A slot stays mapped, with room to spare, since mapping it anew faults in every page again."""
-        size, mapped = int(self._table[slot, _SIZE]), process.mapped.get(slot)
-        if mapped is None or len(mapped) < size:
-            mapped = process.mapped[slot] = map_file(self._memory.fd, 2 * size, offset=(slot + 1) * _STRIDE)
-        return mapped[:size]
+        """A slot stays mapped, since mapping it anew faults in every page again."""
+        size, start, end = self._table[slot, [_SIZE, _START, _END]].tolist()
+        if slot not in process.mapped or process.mapped[slot][0] != start:
+            process.mapped[slot] = start, map_file(self._memory.fd, end - start, offset=start)
+        return process.mapped[slot][1][:size]
 
     def _try_to_make(self, process: _Process, block: int, make: Callable[[int], Any]) -> bool:
         """False if another thread or process is making the block."""
@@ -144,12 +152,23 @@ class Slots:
                 # The slot is marked empty first, in case this process dies before it is whole.
                 self._changes[0] += 1
                 table[slot, _WRITTEN], table[slot, _BLOCK] = self._changes[0], 0
+                start = self._make_room(slot, len(data))
                 while done < len(data):
-                    done += system.write_at(fd, [data[done:]], (slot + 1) * _STRIDE + done)
-                table[slot, _SIZE], self._read[slot] = done, time.monotonic_ns()
+                    done += system.write_at(fd, [data[done:]], start + done)
+                table[slot, _SIZE], self._read[slot] = done, time.perf_counter_ns()
                 table[slot, _BLOCK] = block + 1
             finally:
                 system.unlock_byte(fd, 0)
+
+    def _make_room(self, slot: int, size: int) -> int:
+        """Where the slot starts. One that is too small moves to the end of the file."""
+        entry = self._table[slot]
+        if entry[_END] - entry[_START] <= size:
+            start = _aligned(max(int(self._table[:, _END].max()), len(self._memory.array)))
+            end = start + _aligned(_GROWTH * size + 1)
+            system.write_at(self._memory.fd, [b"\0"], end - 1)  # Not every system maps past a file's end.
+            entry[_START], entry[_END] = start, end
+        return int(entry[_START])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker that is starting shares the memory. Any other pickle may outlive it, and starts empty.

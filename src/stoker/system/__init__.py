@@ -20,6 +20,7 @@ unlock_byte = _system.unlock_byte
 lock_file = _system.lock_file
 unlock_file = _system.unlock_file
 open_file = _system.open_file
+replace_file = _system.replace_file
 
 inheritable = _system.inheritable
 socket_pair = _system.socket_pair

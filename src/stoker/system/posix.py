@@ -11,6 +11,7 @@ import signal
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from multiprocessing.reduction import DupFd
 from typing import Any
@@ -24,6 +25,9 @@ _memfd_create = getattr(_libc, "memfd_create", None)
 _MFD_CLOEXEC = 1
 
 _MOST_DESCRIPTORS = 64
+# Well within a socket's buffer, which has 8 KiB on macOS.
+_MOST_WITH_DESCRIPTORS = 1 << 12
+_RETRY_SECONDS = 1e-3
 _TRUNCATED = int(socket.MSG_CTRUNC)
 # Ignored by default, so harmless before the handler is set, and not one that job schedulers use.
 _STACK_SIGNAL = signal.SIGURG
@@ -92,6 +96,11 @@ def open_file(path: str, *, writable: bool = False) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT if writable else os.O_RDONLY, 0o666)
 
 
+def replace_file(source: str, target: str) -> None:
+    """Rename a file, even over one that some process has mapped."""
+    os.replace(source, target)
+
+
 def inheritable(fd: int) -> Any:
     """Pickles for another process, where its `detach()` gives a descriptor of the same file."""
     return DupFd(fd)
@@ -112,7 +121,13 @@ def take_descriptors(description: bytes | bytearray) -> list[int]:
 
 
 def send(end: socket.socket, data: bytearray, descriptors: Sequence[int]) -> int:
-    return socket.send_fds(end, [data], descriptors)
+    while True:
+        try:
+            return socket.send_fds(end, [data[:_MOST_WITH_DESCRIPTORS]], descriptors)
+        except OSError as error:
+            if error.errno != errno.EMSGSIZE:  # So macOS says that the socket is full, where Linux waits.
+                raise
+        time.sleep(_RETRY_SECONDS)
 
 
 def receive(end: socket.socket, size: int) -> tuple[bytes, list[int]]:

@@ -1,6 +1,7 @@
 """Windows. `posix` says what each function does."""
 
 import ctypes
+import glob
 import msvcrt
 import multiprocessing
 import os
@@ -14,6 +15,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from ctypes.wintypes import DWORD
 from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
@@ -122,6 +124,16 @@ def open_file(path: str, *, writable: bool = False) -> int:
         path, access, win32.FILE_SHARE_ALL, None, action, win32.FILE_ATTRIBUTE_NORMAL, None
     )
     return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+
+
+def replace_file(source: str, target: str) -> None:
+    """A mapped file can be renamed but not removed, so it stays aside until a later call can remove it."""
+    with suppress(FileNotFoundError):
+        os.rename(target, f"{target}.{os.urandom(8).hex()}.old")
+    os.replace(source, target)
+    for old in glob.glob(f"{glob.escape(target)}.*.old"):
+        with suppress(PermissionError, FileNotFoundError):
+            os.remove(old)
 
 
 class _Handle:

@@ -15,7 +15,7 @@ import numpy.typing as npt
 from stoker import system
 from stoker.base.concurrency import in_threads
 from stoker.base.recent import Recent
-from stoker.datasets.scan import files_under, is_litter
+from stoker.datasets.scan import files_under, is_litter, with_slashes
 from stoker.datasets.shards.urls import expand_braces
 from stoker.datasets.side_by_side import HELD_OUT, TRAINING
 from stoker.storage.remote import urls
@@ -207,9 +207,8 @@ def _remote_matches(url: str, suffixes: tuple[str, ...], client: Client, choose:
 
 def _matches(name: str, suffixes: tuple[str, ...], choose: Choose) -> list[str]:
     if os.path.isdir(name):
-        return [
-            os.path.join(name, path) for path in _data_in(name, files_under(name, suffixes), suffixes, choose)
-        ]
+        paths = [with_slashes(path) for path in files_under(name, suffixes)]
+        return [os.path.join(name, *path.split("/")) for path in _data_in(name, paths, suffixes, choose)]
     if os.path.exists(name):
         return [name]
     # Brackets may be part of a folder's name.
@@ -217,4 +216,4 @@ def _matches(name: str, suffixes: tuple[str, ...], choose: Choose) -> list[str]:
     found = glob.glob(literal, recursive=True) or glob.glob(name, recursive=True)
     if not (found := [path for path in found if not os.path.isdir(path)]):
         raise FileNotFoundError(f"No file is called or matches {name}.")
-    return sorted(found)
+    return sorted(found, key=with_slashes)

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import platformdirs
 
+from stoker import system
 from stoker.base.fusion import Indices
 from stoker.datasets.indexed.files import File
 from stoker.datasets.indexed.identity import Identity, digest
@@ -76,9 +77,10 @@ def _write(path: str, header: Notes, scan: Scan) -> None:
             footer = json.dumps(header | {"bytes": file.tell(), "notes": notes}).encode()
             file.write(footer + len(footer).to_bytes(_INTEGER.itemsize, "little"))
         except BaseException:
+            file.close()
             os.remove(file.name)
             raise
-    os.replace(file.name, path)
+    system.replace_file(file.name, path)
 
 
 def _read(path: str, header: Notes) -> Index | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from braceexpand import braceexpand
 
+from stoker.datasets.scan import with_slashes
 from stoker.datasets.shards.compression import SHARD_SUFFIXES
 from stoker.storage.remote.client import Client
 from stoker.storage.remote.urls import is_http, is_pattern, name_of, shown
@@ -80,4 +81,4 @@ def _matches(name: str, client: Client) -> list[str]:
         return [name]
     if not found:
         raise FileNotFoundError(f"{shown(name)} holds no shards ({', '.join(SHARD_SUFFIXES)}).")
-    return sorted(found)
+    return sorted(found, key=with_slashes)

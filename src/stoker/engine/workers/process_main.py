@@ -33,7 +33,7 @@ STATUS_SIZE = 1 << 16
 
 # An idle worker leaves by itself in this time, flushing its files.
 _GRACE_SECONDS = 0.25
-_WATCH_SECONDS = 1.0
+_WATCH_SECONDS, _PAUSE_SECONDS = 1.0, 0.01
 
 
 def status_words(memory: SharedMemory) -> Status:
@@ -127,6 +127,6 @@ def _leave_signals_to_the_trainer(memory: SharedMemory) -> None:
 
 def _exit_with_the_trainer(end: socket.socket) -> None:
     while not system.has_hung_up(end, _WATCH_SECONDS):
-        pass
+        time.sleep(_PAUSE_SECONDS)  # On macOS, an unread message ends that wait at once.
     time.sleep(_GRACE_SECONDS)
     os._exit(0)
