@@ -19,6 +19,10 @@ HOMES = {
     "processes": {"num_workers": 2, "executor": "processes"},
 }
 
+#: On Windows, any signal that `os.kill` sends ends a process at once, and becomes its exit code.
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
+KILLED = -KILL if os.name == "posix" else KILL
+
 
 class Noisy(Dataset):
     """Draws from all three global generators."""
@@ -47,7 +51,7 @@ class Faulty(Noisy):
 class Killer(Noisy):
     """Kills its worker at some samples: always, or with a folder for markers, once each."""
 
-    def __init__(self, size, deadly, markers=None, how=signal.SIGKILL):
+    def __init__(self, size, deadly, markers=None, how=KILL):
         super().__init__(size)
         self.deadly, self.markers, self.how = deadly, markers, how
 
@@ -99,7 +103,7 @@ class Resumable(IterableDataset):
         self.done, self.start = self.start, 0
         for number in list(stoker.shard(range(self.size)))[self.done :]:
             if number in self.deadly and first_time(self.markers, number):
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), KILL)
             self.done += 1
             yield number, random.random()
 

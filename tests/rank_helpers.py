@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 import torch.distributed as dist
+from start_methods import method_or_skip
 
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
@@ -52,7 +53,7 @@ def forked_ranks(size, action):
         Path(folder, str(rank)).write_bytes(pickle.dumps(action()))
         dist.barrier()
 
-    fork = multiprocessing.get_context("fork")
+    fork = multiprocessing.get_context(method_or_skip("fork"))
     with tempfile.TemporaryDirectory() as folder:
         ranks = [fork.Process(target=run, args=(rank, folder)) for rank in range(size)]
         try:

@@ -11,31 +11,31 @@ def run(name, path):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](str(path))
 
 
-def test_iris_learns_the_species(data):
+def test_iris_learns_the_species(sample_data):
     pytest.importorskip("pyarrow")
-    assert run("iris", data / "tables/iris.csv") >= 0.9
+    assert run("iris", sample_data / "tables/iris.csv") >= 0.9
 
 
-def test_mnist_gets_nine_in_ten_held_out_digits_right(data):
-    assert run("mnist", data / "mnist") > 0.9
+def test_mnist_gets_nine_in_ten_held_out_digits_right(sample_data):
+    assert run("mnist", sample_data / "mnist") > 0.9
 
 
-def test_coco_detection_takes_a_training_step(data):
+def test_coco_detection_takes_a_training_step(sample_data):
     pytest.importorskip("pycocotools")
-    losses = run("coco_detection", data / "coco")
+    losses = run("coco_detection", sample_data / "coco")
     assert len(losses) == 4
     assert all(0 < loss < math.inf for loss in losses.values())
 
 
-def test_voc_segmentation_lowers_the_loss(data):
-    losses = run("voc_segmentation", data / "voc")
+def test_voc_segmentation_lowers_the_loss(sample_data):
+    losses = run("voc_segmentation", sample_data / "voc")
     assert losses[-1] < 0.7 * losses[0]
 
 
-def test_dicom_batches_every_scan(data):
+def test_dicom_batches_every_scan(sample_data):
     pytest.importorskip("pydicom")
-    batches = run("dicom", data / "dicom")
-    assert [batch.shape for batch in batches] == [(8, 1, 128, 128), (7, 1, 128, 128)]
+    batches, scans = run("dicom", sample_data / "dicom"), len(list(sample_data.glob("dicom/*.dcm")))
+    assert [batch.shape for batch in batches] == [(8, 1, 128, 128), (scans - 8, 1, 128, 128)]
     assert all(scan.std() > 0.01 for batch in batches for scan in batch)
 
 

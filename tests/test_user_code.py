@@ -60,8 +60,8 @@ def test_stokers_own_draws_give_the_unfused_batches_within_a_level(name, files):
     assert_batches(fused, plain, within=1.001 / 255 / min(STD))
 
 
-def test_real_masks_fit_their_photos_and_real_scenes_hold_objects(data, tmp_path):
-    files = Files(tmp_path, [], 30, annotated=data)
+def test_real_masks_fit_their_photos_and_real_scenes_hold_objects(sample_data, tmp_path):
+    files = Files(tmp_path, [], 30, annotated=sample_data)
     assert all(Image.open(photo).size == Image.open(mask).size for photo, mask in files.photos_with_masks())
     dataset = WORKLOADS["detection"].build(files)["dataset"]
     assert len(dataset) == 30 and all(dataset.coco.getAnnIds(id) for id in dataset.ids)

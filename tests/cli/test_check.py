@@ -26,6 +26,7 @@ def test_the_figures_are_those_of_the_dataset(stoker, put):
     assert f"mean=({pixels.mean(0)[0]:.4f}, " in text and "Classes have 2 to 3 images" in text
 
 
+@pytest.mark.posix
 def test_each_damaged_file_is_named_with_its_cause(stoker, put, monkeypatch):
     put("d/a/good.jpg", "d/a/half.jpg", "d/a/half.png", size=(64, 64))
     put("d/a/vast.png", size=(200, 200))
@@ -105,6 +106,7 @@ def test_what_a_dataset_would_not_load_is_told_apart(stoker, put):
     assert found["turned_by_exif"] == ["d/a/phone.jpg"]
 
 
+@pytest.mark.posix
 def test_odd_names_stay_text(stoker, put):
     name = os.fsdecode(b"d/\x1b[2J\n\xff")
     put(f"{name}/1.png", "d/猫/1.png")
@@ -122,9 +124,9 @@ def test_only_a_few_files_are_under_way(monkeypatch):
         assert result == place and len(begun) <= place + 8
 
 
-def test_real_files_of_every_kind_agree_with_the_dataset(stoker, data):
-    status, found, _ = stoker("check", data / "images", "--json")
-    assert status == 0 and found["images"] == len(datasets.ImageFolder(data / "images"))
+def test_real_files_of_every_kind_agree_with_the_dataset(stoker, sample_data):
+    status, found, _ = stoker("check", sample_data / "images", "--json")
+    assert status == 0 and found["images"] == len(datasets.ImageFolder(sample_data / "images"))
 
 
 def test_another_folder_beside_the_splits_is_no_class_and_no_leak(stoker, put):

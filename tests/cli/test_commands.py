@@ -272,6 +272,7 @@ def test_pack_leaves_no_split_with_another_numbering(stoker, put):
 
 
 @pytest.mark.parametrize("name", ["out [v2]", "{a,b}", 'it\'s "*" 100%d', "\x1b[2J\n猫"])
+@pytest.mark.posix
 def test_printed_code_runs_whatever_the_names(stoker, put, monkeypatch, name):
     monkeypatch.setattr("stoker.cli.bench._race", lambda entered, *_: {setting: [1] for setting in entered})
     shutil.copytree("d", f"in {name}")
@@ -287,6 +288,7 @@ def test_printed_code_runs_whatever_the_names(stoker, put, monkeypatch, name):
 @pytest.mark.parametrize(
     "command", ["check a b {}", "{}", "check {}", "check d --workers {}", "check d --{}", "check d"]
 )
+@pytest.mark.posix
 def test_names_stay_text_in_every_message(stoker, monkeypatch, command):
     def survey(*_):
         raise RuntimeError("\x1b[2J")

@@ -2,7 +2,6 @@ import copy
 import multiprocessing
 import os
 import pickle
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,9 @@ import torch
 from dataset_helpers import assert_same, seeded, write_photos
 from hypothesis import given
 from hypothesis import strategies as st
+from loader_helpers import KILL, KILLED
 from PIL import Image
+from start_methods import method_or_skip
 
 from stoker import DataLoader, TensorDataset, system
 from stoker import transforms as T
@@ -20,8 +21,6 @@ from stoker.datasets import CachedDataset, DatasetFolder, FileDataset, ImageFold
 from stoker.datasets.cache import parse_budget
 from stoker.fastpaths import find_fusion
 from stoker.storage.store import Store
-
-FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture
@@ -70,6 +69,7 @@ def test_a_small_budget_helps_in_proportion_and_is_kept_to(root):
     assert os.fstat(dataset._cache._store._memory.fd).st_size <= 37_000
 
 
+@pytest.mark.posix
 def test_memory_is_committed_only_as_the_cache_fills(root):
     dataset = ImageFolder(root, cache="64GB")
     assert [hits_and_misses(dataset) for _ in range(2)] == [(0, 12), (12, 0)]
@@ -86,6 +86,7 @@ def test_memory_is_committed_only_as_the_cache_fills(root):
     ],
 )
 def test_what_a_worker_cached_outlives_it(root, loader_class, method):
+    method_or_skip(method)
     dataset = ImageFolder(root, cache="1MB")
     dataset[0]
     first = os.path.join(root, "ant/0.jpg")
@@ -157,7 +158,7 @@ def fill(store, numbers):
 
 def test_racing_writers_never_mix_their_records():
     store, numbers = Store(10**8), range(3000)
-    workers = [FORK.Process(target=fill, args=(store, numbers[start::2])) for start in (0, 1, 0)]
+    workers = [multiprocessing.Process(target=fill, args=(store, numbers[start::2])) for start in (0, 1, 0)]
     for worker in workers:
         worker.start()
     with ThreadPoolExecutor(2) as pool:
@@ -172,21 +173,21 @@ def test_racing_writers_never_mix_their_records():
 def test_a_worker_killed_in_mid_write_leaves_the_cache_sound(root):
     dataset = ImageFolder(root, cache="1MB")
 
-    def die_while_writing():
+    def die_while_writing(dataset):
         write_at = system.write_at
 
         def write_half(fd, pieces, offset):
             write_at(fd, [b"".join(pieces)[:2000]], offset)
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
 
         dataset[0]
         system.write_at = write_half
         dataset[1]
 
-    worker = FORK.Process(target=die_while_writing)
+    worker = multiprocessing.Process(target=die_while_writing, args=[dataset])
     worker.start()
     worker.join()
-    assert worker.exitcode == -signal.SIGKILL
+    assert worker.exitcode == KILLED
     assert [hits_and_misses(dataset) for _ in range(2)] == [(1, 11), (12, 0)]
     assert_same(list(dataset), list(ImageFolder(root)))
 

@@ -38,8 +38,8 @@ def small(folder, *annotations, cls=CocoDetection, **options):
 
 
 @pytest.mark.parametrize(("cls", "kind"), [(CocoDetection, "instances"), (CocoCaptions, "captions")])
-def test_samples_are_torchvisions(data, cls, kind):
-    ours, theirs = (c(*real(data, kind)) for c in (cls, getattr(torchvision.datasets, cls.__name__)))
+def test_samples_are_torchvisions(sample_data, cls, kind):
+    ours, theirs = (c(*real(sample_data, kind)) for c in (cls, getattr(torchvision.datasets, cls.__name__)))
     assert ours.ids == theirs.ids
     assert list(ours) == list(theirs)
     assert ours.coco.dataset == theirs.coco.dataset
@@ -48,8 +48,8 @@ def test_samples_are_torchvisions(data, cls, kind):
 
 
 @pytest.mark.parametrize("split", ["train2017", "val2017"])
-def test_tensors_are_those_of_pycocotools(data, split):
-    dataset = CocoDetection(*real(data, "instances", split), targets="tensors")
+def test_tensors_are_those_of_pycocotools(sample_data, split):
+    dataset = CocoDetection(*real(sample_data, "instances", split), targets="tensors")
     targets = [target for _, target in dataset]
     for target in targets:
         objects = dataset.coco.imgToAnns[target["image_id"]]
@@ -81,10 +81,10 @@ def test_an_image_with_no_objects_has_every_key(tmp_path):
         assert empty[key].shape == (0, *value.shape[1:])
 
 
-def test_a_crop_moves_and_filters_every_field_together(data):
+def test_a_crop_moves_and_filters_every_field_together(sample_data):
     crop = v2.Compose([v2.CenterCrop(120), v2.SanitizeBoundingBoxes()])
-    whole = CocoDetection(*real(data, "person_keypoints"), targets="tensors")
-    cropped = CocoDetection(*real(data, "person_keypoints"), transforms=crop, targets="tensors")
+    whole = CocoDetection(*real(sample_data, "person_keypoints"), targets="tensors")
+    cropped = CocoDetection(*real(sample_data, "person_keypoints"), transforms=crop, targets="tensors")
     dropped = 0
     for (_, before), (_, after) in zip(whole, cropped, strict=True):
         assert {len(value) for key, value in after.items() if key != "image_id"} == {len(after["boxes"])}
@@ -93,8 +93,8 @@ def test_a_crop_moves_and_filters_every_field_together(data):
     assert dropped
 
 
-def test_keypoints_and_visibility_make_up_the_files_triples(data):
-    dataset = CocoDetection(*real(data, "person_keypoints"), targets="tensors", masks=False)
+def test_keypoints_and_visibility_make_up_the_files_triples(sample_data):
+    dataset = CocoDetection(*real(sample_data, "person_keypoints"), targets="tensors", masks=False)
     for _, target in dataset:
         triples = torch.cat([target["keypoints"], target["keypoint_visibility"][..., None]], dim=2)
         assert triples.flatten(1).tolist() == [

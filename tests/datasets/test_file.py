@@ -21,8 +21,8 @@ def test_images_and_arrays_are_read_on_demand(tmp_path):
     assert path_of(dataset, 1) == dataset.paths[1] == str(tmp_path / "a.npy")
 
 
-def test_dicom_files_are_arrays(data):
-    path = data / "dicom/CT_small.dcm"
+def test_dicom_files_are_arrays(sample_data):
+    path = sample_data / "dicom/CT_small.dcm"
     dataset = FileDataset([path], ["ct"], cache="1MB")
     assert_same([dataset[0], dataset[0]], [(read(path), "ct")] * 2)
 

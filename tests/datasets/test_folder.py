@@ -49,8 +49,11 @@ def test_samples_are_torchvisions(root):
     assert_same(list(ImageFolder(root)), list(torchvision.datasets.ImageFolder(root)))
 
 
-def test_real_photos_are_torchvisions(data):
-    ours, theirs = ImageFolder(data / "photos"), torchvision.datasets.ImageFolder(data / "photos")
+def test_real_photos_are_torchvisions(sample_data):
+    ours, theirs = (
+        ImageFolder(sample_data / "photos"),
+        torchvision.datasets.ImageFolder(sample_data / "photos"),
+    )
     assert ours.samples == theirs.samples
     assert_same(ours[-1], theirs[-1])
 
@@ -209,6 +212,7 @@ def growth_of_a_forked_reader(samples):
     return ours.recv()
 
 
+@pytest.mark.fork
 def test_a_forked_worker_does_not_copy_the_paths():
     count = 100_000
     packed = Samples(Paths(f"class/image_{number:07}.jpg" for number in range(count)), [0] * count)

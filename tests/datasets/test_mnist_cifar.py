@@ -116,12 +116,12 @@ def test_addresses_and_checksums_are_torchvisions(name):
         assert np.array_equal(ours, theirs)
 
 
-def test_real_digits_are_read_from_a_bare_folder_of_archives(data, tmp_path):
-    real = {path.stem: gzip.decompress(path.read_bytes()) for path in (data / "mnist").glob("t10k*")}
+def test_real_digits_are_read_from_a_bare_folder_of_archives(sample_data, tmp_path):
+    real = {path.stem: gzip.decompress(path.read_bytes()) for path in (sample_data / "mnist").glob("t10k*")}
     write(tmp_path / "MNIST/raw", mnist_files() | real)
-    assert_alike(datasets.MNIST(data / "mnist", False), torchvision.datasets.MNIST(tmp_path, False))
+    assert_alike(datasets.MNIST(sample_data / "mnist", False), torchvision.datasets.MNIST(tmp_path, False))
     with pytest.raises(RuntimeError, match=r"train-images.*download=True"):
-        datasets.MNIST(data / "mnist")
+        datasets.MNIST(sample_data / "mnist")
 
 
 @pytest.mark.parametrize("name", ["MNIST", "CIFAR10"])

@@ -299,9 +299,12 @@ def test_wrapped_samples_are_torchvisions_for_either_librarys_dataset(root, name
         assert_same(list(pickle.loads(pickle.dumps(wrap(SETS[name](tv, root), keys)))), expected)
 
 
-def test_wrapped_real_samples_are_torchvisions(data):
-    files = data / "coco/val2017", data / "coco/annotations/instances_val2017.json"
-    for name, arguments in ("CocoDetection", files), ("VOCDetection", (data / "voc", "2012", "trainval")):
+def test_wrapped_real_samples_are_torchvisions(sample_data):
+    files = sample_data / "coco/val2017", sample_data / "coco/annotations/instances_val2017.json"
+    for name, arguments in (
+        ("CocoDetection", files),
+        ("VOCDetection", (sample_data / "voc", "2012", "trainval")),
+    ):
         ours, theirs = (
             tv.datasets.wrap_dataset_for_transforms_v2(getattr(tv.datasets, name)(*arguments), "all")
             for tv in (stoker, torchvision)

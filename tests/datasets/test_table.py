@@ -70,9 +70,11 @@ def assert_trees(dataset):
     assert dataset.classes == ["ash", "oak"]
 
 
-def test_iris(data):
-    iris = TableDataset(data / "tables/iris.csv", target="species")
-    expected = np.loadtxt(data / "tables/iris.csv", np.float32, delimiter=",", skiprows=1, usecols=range(4))
+def test_iris(sample_data):
+    iris = TableDataset(sample_data / "tables/iris.csv", target="species")
+    expected = np.loadtxt(
+        sample_data / "tables/iris.csv", np.float32, delimiter=",", skiprows=1, usecols=range(4)
+    )
     assert np.array_equal(iris.data, expected)
     assert iris.targets.tolist() == [0] * 50 + [1] * 50 + [2] * 50
     assert iris.class_to_idx == {"setosa": 0, "versicolor": 1, "virginica": 2}

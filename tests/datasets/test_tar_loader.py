@@ -1,12 +1,12 @@
 """TarShards under Stoker's loader."""
 
 import os
-import signal
 
 import numpy as np
 import pytest
 import torch
 import torchvision.transforms
+from loader_helpers import KILL
 from PIL import Image
 from torch.testing import assert_close
 
@@ -68,11 +68,11 @@ def test_a_killed_worker_costs_no_sample_of_its_buffer(urls, tmp_path):
     def die_once(label):
         if label == 13 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
         return label
 
     shards = photos(urls)
-    options = {"num_workers": 2, "executor": "processes", "multiprocessing_context": "fork", "seed": 1}
+    options = {"num_workers": 2, "executor": "processes", "seed": 1}
     expected = list(DataLoader(shards, 2, **options))
     shards.target_transform = die_once
     with pytest.warns(Warning, match="orker"):
@@ -90,10 +90,12 @@ def test_a_cut_shard_follows_on_error(urls, options, cut):
     assert [error.file for error in loader.errors] == [urls[cut]]
 
 
-def test_photos_come_out_of_shards_as_out_of_their_folder(data, tmp_path):
+def test_photos_come_out_of_shards_as_out_of_their_folder(sample_data, tmp_path):
     steps = T.Compose([T.Resize(64), T.CenterCrop(56), T.ToTensor(), T.Normalize([0.5] * 3, [0.2] * 3)])
-    urls = write_shards(stoker.Subset(datasets.ImageFolder(data / "photos"), range(0, 200, 17)), tmp_path)
-    folder = stoker.Subset(datasets.ImageFolder(data / "photos", steps), range(0, 200, 17))
+    urls = write_shards(
+        stoker.Subset(datasets.ImageFolder(sample_data / "photos"), range(0, 200, 17)), tmp_path
+    )
+    folder = stoker.Subset(datasets.ImageFolder(sample_data / "photos", steps), range(0, 200, 17))
     shards = TarShards(urls, fields=("jpg", "cls"), transform=steps)
     assert_close(list(DataLoader(shards, 5)), list(DataLoader(folder, 5)), rtol=0, atol=0)
 

@@ -155,6 +155,7 @@ def test_memory_is_bounded_by_the_buffer(tmp_path, suffix):
         tracemalloc.stop()
 
 
+@pytest.mark.posix
 def test_an_abandoned_stream_closes_its_shard(even):
     before = len(os.listdir("/dev/fd"))
     shards = TarShards(even, 3)

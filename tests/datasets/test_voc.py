@@ -28,18 +28,20 @@ def test_checksums_and_addresses_are_torchvisions():
         assert (f"{voc._HOME}/voc{key[:4]}/{filename}", md5) == (entry["url"], entry["md5"])
 
 
-def test_detection_samples_are_torchvisions(data):
-    ours, theirs = (cls(data / "voc", image_set="trainval") for cls in (VOCDetection, their_voc.VOCDetection))
+def test_detection_samples_are_torchvisions(sample_data):
+    ours, theirs = (
+        cls(sample_data / "voc", image_set="trainval") for cls in (VOCDetection, their_voc.VOCDetection)
+    )
     assert (ours.images, ours.annotations) == (theirs.images, theirs.annotations)
     assert len(ours) == 24
     assert list(ours) == list(theirs)
     assert path_of(ours, 3) == ours.images[3]
 
 
-def test_detection_tensors_are_those_of_torchvisions_wrapper(data):
-    ours = VOCDetection(data / "voc", image_set="trainval", targets="tensors", cache="50MB")
+def test_detection_tensors_are_those_of_torchvisions_wrapper(sample_data):
+    ours = VOCDetection(sample_data / "voc", image_set="trainval", targets="tensors", cache="50MB")
     theirs = torchvision.datasets.wrap_dataset_for_transforms_v2(
-        their_voc.VOCDetection(data / "voc", "2012", "trainval")
+        their_voc.VOCDetection(sample_data / "voc", "2012", "trainval")
     )
     for (_, target), (_, expected) in zip(pickle.loads(pickle.dumps(ours)), theirs, strict=True):
         assert target["boxes"].dtype == torch.float32
@@ -48,11 +50,11 @@ def test_detection_tensors_are_those_of_torchvisions_wrapper(data):
         assert torch.equal(target["labels"], expected["labels"])
 
 
-def test_masks_are_torchvisions_and_move_with_the_image(data):
-    theirs = their_voc.VOCSegmentation(data / "voc", image_set="trainval")
-    raw = VOCSegmentation(data / "voc", image_set="trainval")
+def test_masks_are_torchvisions_and_move_with_the_image(sample_data):
+    theirs = their_voc.VOCSegmentation(sample_data / "voc", image_set="trainval")
+    raw = VOCSegmentation(sample_data / "voc", image_set="trainval")
     flipped = VOCSegmentation(
-        data / "voc", "2012", "trainval", transforms=v2.RandomHorizontalFlip(1), targets="tensors"
+        sample_data / "voc", "2012", "trainval", transforms=v2.RandomHorizontalFlip(1), targets="tensors"
     )
     assert raw.masks == theirs.masks
     for index, (image, mask) in enumerate(theirs):
@@ -153,11 +155,11 @@ def test_wrong_arguments_say_what_is_right(tmp_path):
             VOCDetection(tmp_path, **{name: value})
 
 
-def test_joint_transforms_never_blend_a_grey_mask(data):
-    stored = VOCSegmentation(data / "voc", image_set="trainval")
+def test_joint_transforms_never_blend_a_grey_mask(sample_data):
+    stored = VOCSegmentation(sample_data / "voc", image_set="trainval")
     assert {mask.mode for _, mask in stored} == {"L", "P"}
     steps = v2.Compose([v2.Resize((99, 99)), v2.ToImage()])
-    resized = VOCSegmentation(data / "voc", image_set="trainval", transforms=steps)
+    resized = VOCSegmentation(sample_data / "voc", image_set="trainval", transforms=steps)
     for (_, before), (_, after) in zip(stored, resized, strict=True):
         assert type(after) is tv_tensors.Mask
         assert np.array_equal(np.unique(after), np.unique(before))

@@ -28,9 +28,9 @@ def in_threads(slots, seed):
 
 
 def test_threads_and_processes_that_compete_for_few_slots_each_get_the_right_bytes():
-    slots, fork = Slots(4), multiprocessing.get_context("fork")
+    slots = Slots(4)
     visit_at_random(slots, 0)
-    others = [fork.Process(target=in_threads, args=(slots, seed)) for seed in (1, 2)]
+    others = [multiprocessing.Process(target=in_threads, args=(slots, seed)) for seed in (1, 2)]
     for process in others:
         process.start()
     in_threads(slots, 3)

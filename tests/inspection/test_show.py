@@ -292,9 +292,9 @@ def test_any_size_coordinates_and_text_can_be_drawn(height, width, box, text):
     assert picture.width == 2 * GAP + max(round(width * SIDE / max(height, width)), 1)
 
 
-def test_real_detection_batches_get_their_category_names(data):
-    annotations = data / "coco/annotations/instances_train2017.json"
-    coco = datasets.CocoDetection(data / "coco/train2017", annotations, targets="tensors")
+def test_real_detection_batches_get_their_category_names(sample_data):
+    annotations = sample_data / "coco/annotations/instances_train2017.json"
+    coco = datasets.CocoDetection(sample_data / "coco/train2017", annotations, targets="tensors")
     loader = DataLoader(coco, 2, collate_fn=collate.Lists())
     batch = next(iter(loader))
     for scene, target in zip(scenes(batch), batch[1], strict=True):

@@ -48,25 +48,27 @@ def scale(slope, intercept):
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_every_real_file_loads(data, name):
-    pixels = read(data / f"dicom/{name}.dcm")
+def test_every_real_file_loads(sample_data, name):
+    if not (path := sample_data / f"dicom/{name}.dcm").exists():
+        pytest.skip("needs the real data in ../shared/data")
+    pixels = read(path)
     assert pixels.shape == SHAPES[name]
     assert pixels.dtype.kind == ("u" if pixels.shape[-1] == 3 else "f")
     assert pixels.min() < pixels.max()
 
 
-def test_all_encodings_of_one_scan_agree(data):
-    stored = pydicom.dcmread(data / "dicom/MR_small.dcm").pixel_array
-    assert [np.array_equal(read(path), stored) for path in data.glob("dicom/MR_small*")] == [True] * 5
+def test_all_encodings_of_one_scan_agree(sample_data):
+    stored = pydicom.dcmread(sample_data / "dicom/MR_small.dcm").pixel_array
+    assert [np.array_equal(read(path), stored) for path in sample_data.glob("dicom/MR_small*")] == [True] * 5
 
 
-def test_ct_comes_in_hounsfield_units_whatever_the_files_name(data, tmp_path):
-    shutil.copy(data / "dicom/CT_small.dcm", tmp_path / "IM0001")
+def test_ct_comes_in_hounsfield_units_whatever_the_files_name(sample_data, tmp_path):
+    shutil.copy(sample_data / "dicom/CT_small.dcm", tmp_path / "IM0001")
     assert np.array_equal(read(tmp_path / "IM0001"), pydicom.dcmread(tmp_path / "IM0001").pixel_array - 1024)
 
 
-def test_luminance_and_chroma_become_rgb(data):
-    assert np.allclose(read(data / "dicom/SC_rgb_jpeg_dcmtk.dcm")[5, 50], [255, 0, 0], atol=3)
+def test_luminance_and_chroma_become_rgb(sample_data):
+    assert np.allclose(read(sample_data / "dicom/SC_rgb_jpeg_dcmtk.dcm")[5, 50], [255, 0, 0], atol=3)
 
 
 @pytest.mark.parametrize(("dtype", "mirrored"), [(np.uint16, [4095, 3995]), (np.int16, [-1, -101])])

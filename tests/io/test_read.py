@@ -95,8 +95,8 @@ def test_png_suite_decodes_as_in_torchvision(data, mode):
     "name", ["pillow/hopper.jpg", "pillow/hopper_gray.jpg", "pillow/hopper.gif", "pillow/transparent.webp"]
 )
 @pytest.mark.parametrize("mode", [torchvision.io.ImageReadMode.UNCHANGED, "rgb"])
-def test_other_formats_decode_as_in_torchvision(data, name, mode):
-    path = data / "images" / name
+def test_other_formats_decode_as_in_torchvision(sample_data, name, mode):
+    path = sample_data / "images" / name
     theirs = torchvision.io.decode_image(str(path), mode)
     assert (
         distance(read_image(path, mode), theirs) == distance(decode_image(read_file(path), mode), theirs) == 0
@@ -106,14 +106,14 @@ def test_other_formats_decode_as_in_torchvision(data, name, mode):
 @pytest.mark.parametrize(
     ("name", "mode"), [("pillow/hopper.jpg", "GRAY"), ("image-rs/ball.png", "UNCHANGED")]
 )
-def test_a_jpegs_luminance_and_an_animated_pngs_first_frame_are_torchvisions(data, name, mode):
-    path = str(data / "images" / name)
+def test_a_jpegs_luminance_and_an_animated_pngs_first_frame_are_torchvisions(sample_data, name, mode):
+    path = str(sample_data / "images" / name)
     assert distance(decode_image(path, mode), torchvision.io.decode_image(path, mode)) == 0
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
-def test_exif_orientation_is_applied_only_on_request(data, orientation):
-    path = str(data / f"images/pillow/hopper_orientation_{orientation}.jpg")
+def test_exif_orientation_is_applied_only_on_request(sample_data, orientation):
+    path = str(sample_data / f"images/pillow/hopper_orientation_{orientation}.jpg")
     for exif in (False, True):
         theirs = torchvision.io.decode_image(path, apply_exif_orientation=exif)
         assert torch.equal(decode_image(path, apply_exif_orientation=exif), theirs)

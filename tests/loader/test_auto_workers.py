@@ -96,6 +96,7 @@ def eight_cpus(monkeypatch):
     ("size", "seconds", "persistent", "workers"),
     [(10_000, 1e-4, True, 0), (10_000, 0.02, False, 7), (8, 0.002, False, 0), (8, 0.002, True, 7)],
 )
+@pytest.mark.fork
 def test_it_stays_inline_where_workers_would_be_slower(eight_cpus, size, seconds, persistent, workers):
     eight_cpus(seconds)
     loader = stoker.DataLoader(Noisy(size), 4, num_workers="auto", persistent_workers=persistent)

@@ -63,6 +63,7 @@ def test_a_batch_that_the_collate_fn_keeps_is_not_overwritten():
         assert (now[0].unique().tolist(), first[0].unique().tolist()) == ([2 * step], [0])
 
 
+@pytest.mark.linux
 def test_keeping_more_batches_than_mappings_costs_only_memory(monkeypatch):
     monkeypatch.setattr(serialize, "_MOST_LEASES", 3)
     batches = list(stoker.DataLoader(Pictures(30), num_workers=2))
@@ -126,6 +127,7 @@ def test_large_tasks_and_large_results_do_not_block_each_other():
     assert [len(batch) for batch in loader] == [60_000] * 12
 
 
+@pytest.mark.fork
 def test_a_batch_is_not_overwritten_while_a_forked_child_may_hold_it():
     fork = multiprocessing.get_context("fork")
     done = fork.Event()
@@ -139,6 +141,7 @@ def test_a_batch_is_not_overwritten_while_a_forked_child_may_hold_it():
 
 
 @pytest.mark.parametrize("images", [1, 50])
+@pytest.mark.linux
 def test_keeping_one_field_keeps_no_other(images):
     def mapped():
         return sum(m.size for m in psutil.Process().memory_maps(grouped=False) if "memfd:stoker" in m.path)

@@ -1,8 +1,10 @@
 """However a loop ends, nothing is left behind."""
 
 import contextlib
+import functools
+import gc
+import multiprocessing
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -19,11 +21,15 @@ import stoker
 
 def footprint():
     me = psutil.Process()
+    # The other methods keep helper processes of their own.
+    workers = (
+        me.children() if multiprocessing.get_start_method() == "fork" else multiprocessing.active_children()
+    )
     return {
-        "processes": {child.pid for child in me.children()},
+        "processes": {child.pid for child in workers},
         "threads": {thread for thread in threading.enumerate() if thread.name.startswith("stoker")},
-        "descriptors": me.num_fds(),
-        "mappings": Path("/proc/self/maps").read_text().count("memfd:stoker"),
+        "descriptors": me.num_fds() if os.name == "posix" else None,
+        "mappings": sys.platform == "linux" and Path("/proc/self/maps").read_text().count("memfd:stoker"),
     }
 
 
@@ -47,11 +53,17 @@ def close_under_an_iterator(loader):
         next(batches)
 
 
+@functools.cache
+def start_helpers():
+    """multiprocessing keeps a descriptor for each of its helper processes, from their first use on."""
+    list(stoker.DataLoader(range(1), num_workers=1))
+
+
 @pytest.fixture(autouse=True)
 def _no_garbage_collection():
     """Reference counts alone must do, and other tests' garbage must not vanish in the middle of one."""
-    import gc
-
+    if multiprocessing.get_start_method() != "fork":
+        start_helpers()
     gc.collect()
     gc.disable()
     yield
@@ -85,7 +97,10 @@ def test_persistent_workers_end_with_their_loader():
     assert footprint() == before
 
 
+@pytest.mark.posix
 def test_all_batches_can_be_kept_under_a_low_descriptor_limit():
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 32, limits[1]))
     try:
@@ -97,6 +112,8 @@ def test_all_batches_can_be_kept_under_a_low_descriptor_limit():
 
 TRAINER = """
 import os, sys, time, stoker, torch
+
+torch.multiprocessing.set_start_method("fork")
 
 class Slow:
     def __len__(self):
@@ -135,6 +152,7 @@ def alive(processes):
     return [process for process in processes if running(process)]
 
 
+@pytest.mark.fork
 def test_ctrl_c_exit_and_a_killed_trainer_leave_no_worker_and_print_nothing():
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", TRAINER], text=True, **pipes) as parent:
@@ -157,6 +175,7 @@ def test_ctrl_c_exit_and_a_killed_trainer_leave_no_worker_and_print_nothing():
         assert parent.communicate() == ("", "")
 
 
+@pytest.mark.linux
 def test_a_tiny_dev_shm_is_enough():
     isolate = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c"]
     mount = "mount -t tmpfs -o size=64k tmpfs /dev/shm"
@@ -164,6 +183,7 @@ def test_a_tiny_dev_shm_is_enough():
         pytest.skip("cannot make a mount namespace here")
     program = """
 import stoker, torch
+torch.multiprocessing.set_start_method("fork")
 for collate_fn in (None, list, lambda samples: torch.utils.data.default_collate(samples)):
     print(len(list(stoker.DataLoader([torch.ones(10**6)] * 8, 2, num_workers=2, collate_fn=collate_fn))))
 """

@@ -4,7 +4,6 @@ import errno
 import gc
 import os
 import random
-import signal
 import threading
 import time
 import types
@@ -16,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from loader_helpers import KILL
 from PIL import Image
 
 import stoker
@@ -138,7 +138,7 @@ def test_the_first_bad_sample_is_the_one_that_is_raised():
 
 @pytest.mark.filterwarnings("ignore:DataLoader worker")
 def test_a_sample_that_kills_its_worker_is_found():
-    dataset = Calls(lambda n: os.kill(os.getpid(), signal.SIGKILL) if n == 5 else n, 8)
+    dataset = Calls(lambda n: os.kill(os.getpid(), KILL) if n == 5 else n, 8)
     loader = stoker.DataLoader(dataset, 8, num_workers=1, concurrency=4, on_error="skip")
     assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3, 4, 6, 7]]
 

@@ -25,7 +25,7 @@ def test_a_wholly_fused_dataset_runs_on_threads(photos, libraries):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"timeout": 5}, {"multiprocessing_context": "fork"}, {"worker_init_fn": print}]
+    "arguments", [{"timeout": 5}, {"multiprocessing_context": "spawn"}, {"worker_init_fn": print}]
 )
 def test_what_needs_processes_gets_them(photos, arguments):
     told = stoker.DataLoader(folder(photos), 4, num_workers=2, **arguments).explain()

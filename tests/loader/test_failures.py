@@ -9,7 +9,18 @@ import time
 import psutil
 import pytest
 import torch
-from loader_helpers import HOMES, Counting, Faulty, Killer, Noisy, Resumable, first_time, indices, run
+from loader_helpers import (
+    HOMES,
+    KILL,
+    Counting,
+    Faulty,
+    Killer,
+    Noisy,
+    Resumable,
+    first_time,
+    indices,
+    run,
+)
 from PIL import Image
 
 import stoker
@@ -180,10 +191,11 @@ def test_a_stream_skips_only_if_it_can_read_on():
         list(stoker.DataLoader(Generated(), 2, on_error="skip"))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
+@pytest.mark.parametrize("how", [KILL, signal.SIGSEGV, signal.SIGTERM])
 def test_a_dead_worker_is_replaced_and_the_bytes_are_the_same(how, tmp_path):
     loader = stoker.DataLoader(Killer(30, {3, 17, 18}, tmp_path, how), 4, True, num_workers=2, seed=1)
-    with pytest.warns(RuntimeWarning, match=f"{how.name}.*sample (3|17|18)"):
+    end = how.name if os.name == "posix" else f"code {how.value}"
+    with pytest.warns(RuntimeWarning, match=f"{end}.*sample (3|17|18)"):
         assert run(loader) == run(stoker.DataLoader(Noisy(30), 4, True, seed=1))
     assert loader.stats().restarts == 3
 
@@ -206,21 +218,24 @@ class KillerBatches(Killer):
 
 @pytest.mark.parametrize("kind", [Killer, KillerBatches])
 def test_a_sample_that_kills_every_worker_is_named_or_skipped(kind):
-    with pytest.raises(RuntimeError, match=r"(?s)3 workers in a row.*out of memory.*sample 13\."):
+    with pytest.raises(RuntimeError, match=r"(?s)3 workers in a row.*(out of memory|code 15).*sample 13\."):
         list(stoker.DataLoader(kind(20, {13}), 4, num_workers=2))
     loader = stoker.DataLoader(kind(20, {5, 13, 14}), 4, num_workers=2, on_error="skip", max_restarts=4)
     assert indices(loader) == [n for n in range(20) if n not in (5, 13, 14)]
     assert [error.index for error in loader.errors] == [5, 13, 14]
 
 
+def crash(_):
+    if os.name == "posix":
+        ctypes.string_at(0)
+    ctypes.windll.kernel32.ExitProcess(0xC0000005)  # There, ctypes would make an exception of the fault.
+
+
 def test_max_restarts_ends_a_collate_fn_that_always_crashes():
-    batches = iter(
-        stoker.DataLoader(
-            range(4), 2, num_workers=1, max_restarts=2, collate_fn=lambda _: ctypes.string_at(0)
-        )
-    )
+    batches = iter(stoker.DataLoader(range(4), 2, num_workers=1, max_restarts=2, collate_fn=crash))
     with pytest.raises(
-        RuntimeError, match=r"SIGSEGV while collating the batch of samples 0, 1.*max_restarts=2"
+        RuntimeError,
+        match=r"(SIGSEGV|status 0xC0000005) while collating the batch of samples 0, 1.*max_restarts=2",
     ):
         next(batches)
     with pytest.raises(RuntimeError, match="stopped"):
@@ -242,7 +257,7 @@ def test_a_stream_with_a_state_survives_its_workers(tmp_path):
 def test_a_stream_without_a_state_raises_when_its_worker_dies(tmp_path):
     def die_once(samples):
         if samples[0][0] == 4 and first_time(tmp_path, "died"):
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
 
     with pytest.raises(RuntimeError, match="state_dict"):
         list(stoker.DataLoader(Counting(10), 2, num_workers=1, collate_fn=die_once))

@@ -187,7 +187,7 @@ def test_a_stream_that_threads_cannot_copy_is_refused():
 
 
 SPAWNING = """
-import resource, threading, time
+import os, threading, time
 import numpy as np, stoker, torch
 
 class Rows:
@@ -207,7 +207,9 @@ class Rows:
         return self.large[-1], self.view[0], self.small[-1], self.array[0]
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    if os.name == "posix":
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
     context = torch.multiprocessing.get_context("spawn")
     rows = Rows(context)
     for batch in stoker.DataLoader(rows, num_workers=2, multiprocessing_context=context):

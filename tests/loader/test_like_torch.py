@@ -25,6 +25,7 @@ from loader_helpers import (
     run,
     seed_everything,
 )
+from start_methods import method_or_skip
 
 import stoker
 
@@ -147,7 +148,7 @@ def test_samplers_alone_give_torchs_order(name, own_generator):
         {"prefetch_factor": 2},
         {"num_workers": 1, "prefetch_factor": 0},
         {"persistent_workers": True},
-        {"multiprocessing_context": "fork"},
+        {"multiprocessing_context": "spawn"},
         {"num_workers": 1, "multiprocessing_context": "knife"},
         {"num_workers": 1, "multiprocessing_context": 3},
     ],
@@ -194,7 +195,10 @@ def test_every_start_method_gives_torchs_batches(method):
     torch.manual_seed(0)
     expected = run(theirs.DataLoader(dataset, **arguments))
     torch.manual_seed(0)
-    assert run(stoker.DataLoader(dataset, **arguments, multiprocessing_context=method)) == expected
+    assert (
+        run(stoker.DataLoader(dataset, **arguments, multiprocessing_context=method_or_skip(method)))
+        == expected
+    )
 
 
 class Informed(Noisy):
@@ -294,8 +298,8 @@ def test_a_running_loader_can_be_copied(clone):
 
 
 @pytest.mark.parametrize("home", HOMES)
-def test_training_on_iris_ends_with_identical_weights(data, home):
-    rows = np.loadtxt(data / "tables" / "iris.csv", str, delimiter=",", skiprows=1)
+def test_training_on_iris_ends_with_identical_weights(sample_data, home):
+    rows = np.loadtxt(sample_data / "tables" / "iris.csv", str, delimiter=",", skiprows=1)
     features = torch.tensor(rows[:, :4].astype(np.float32))
     species = torch.tensor(np.unique(rows[:, 4], return_inverse=True)[1])
 

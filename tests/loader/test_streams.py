@@ -4,12 +4,11 @@ import itertools
 import os
 import pickle
 import random
-import signal
 from unittest import mock
 
 import pytest
 import torch
-from loader_helpers import HOMES, Resumable, first_time, indices
+from loader_helpers import HOMES, KILL, Resumable, first_time, indices
 from rank_helpers import forked_ranks, gathered, lists
 
 import stoker
@@ -33,7 +32,7 @@ def resumed(loader, state):
 
 def die_once(folder):
     if stoker.get_worker_info() and first_time(folder, "died"):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), KILL)
 
 
 class Packer(stoker.IterableDataset):

@@ -77,8 +77,11 @@ def test_mutated_exif_is_declined_or_read_as_pillow_reads_it(rng, endian):
     core.assert_declined_or_exact(rng, contents, upright=True)
 
 
-def test_real_turned_photos_are_pillows(rng, data):
-    paths = [*data.glob("images/exif-orientation/*.jpg"), *data.glob("images/pillow/*orientation*.jpg")]
+def test_real_turned_photos_are_pillows(rng, sample_data):
+    paths = [
+        *sample_data.glob("images/exif-orientation/*.jpg"),
+        *sample_data.glob("images/pillow/*orientation*.jpg"),
+    ]
     assert len(paths) >= 10
     for path in paths:
         core.assert_crops_are_exact(rng, path.read_bytes(), 1, upright=True)

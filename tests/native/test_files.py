@@ -15,7 +15,8 @@ def test_what_is_no_readable_file_of_a_known_kind_is_declined(rng, tmp_path):
     (tmp_path / "cmyk").write_bytes(core.make_file(rng, "JPEG", mode="CMYK"))
     (tmp_path / "bmp").write_bytes(core.make_file(rng, "BMP"))
     (tmp_path / "empty").touch()
-    os.mkfifo(tmp_path / "pipe")
+    if os.name == "posix":
+        os.mkfifo(tmp_path / "pipe")
     names = ["good", "good\0", "cmyk", "bmp", "empty", "pipe", "missing", "."]
     opened = _native.open_files([request(tmp_path / name) for name in names], 10**6, 10**7)
     assert [file is not None for file in opened] == [True] + [False] * 7

@@ -63,8 +63,8 @@ def test_every_real_file_gets_torchvisions_pixels(data):
     ],
     ids=["classic", "v2", "v2 on tensors"],
 )
-def test_torchvisions_validation_pipelines_are_one_call_with_their_values(data, theirs):
-    paths = sorted(data.glob("photos/*/*"))[::25]
+def test_torchvisions_validation_pipelines_are_one_call_with_their_values(sample_data, theirs):
+    paths = sorted(sample_data.glob("photos/*/*"))[::25]
     plan = plan_for(theirs)
     assert plan.whole
     assert (len(plan.fused), plan.reasons) == (1, ())
@@ -85,8 +85,8 @@ def test_an_unfused_step_of_torchvisions_still_draws_from_keys_in_a_whole_plan()
 
 @pytest.mark.parametrize("mode", ["RGB", "L", None])
 @pytest.mark.parametrize("exif", [False, True])
-def test_decoded_pixels_are_pillows(data, mode, exif):
+def test_decoded_pixels_are_pillows(sample_data, mode, exif):
     for pattern in "pillow/hopper*.jpg", "pillow/*cmyk.jpg", "pillow/*.mpo", "pillow/hopper.png":
-        for path in data.glob(f"images/{pattern}"):
+        for path in sample_data.glob(f"images/{pattern}"):
             image = Encoded(str(path), mode, exif)
             np.testing.assert_array_equal(decode_pixels(image), np.asarray(image.decode()), strict=True)

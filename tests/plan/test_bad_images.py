@@ -73,7 +73,7 @@ def test_32_bit_grey_is_never_clipped():
         Encoded(saved("TIFF", np.array([[0, 70000]], np.int32))).decode()
 
 
-def test_exif_turns_a_photo_upright_only_on_request(data):
-    path = str(data / "images/exif-orientation/Portrait_6.jpg")
+def test_exif_turns_a_photo_upright_only_on_request(sample_data):
+    path = str(sample_data / "images/exif-orientation/Portrait_6.jpg")
     lying, upright = (T.Compose([T.PILToTensor()])(Encoded(path, exif=exif)) for exif in (False, True))
     assert torch.equal(upright, lying.rot90(-1, (1, 2)))

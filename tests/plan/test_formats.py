@@ -11,6 +11,7 @@ import torch
 import torchvision
 from native.core import make_file, picture, saved
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
+from start_methods import method_or_skip
 
 import stoker
 from stoker import datasets
@@ -236,7 +237,9 @@ def test_workers_share_the_marks_and_leave_them_behind(tmp_path, start):
         content = make_file(np.random.default_rng(0), "JPEG") + f"{start} {number}".encode()
         (tmp_path / f"a/{number}.jpg").write_bytes(content)
     dataset, before = datasets.ImageFolder(tmp_path, evaluation(T)), MARKS.used_bytes
-    list(loader := stoker.DataLoader(dataset, 2, num_workers=1, multiprocessing_context=start))
+    list(
+        loader := stoker.DataLoader(dataset, 2, num_workers=1, multiprocessing_context=method_or_skip(start))
+    )
     after = loader.explain().marks_bytes
     list(stoker.DataLoader(dataset, 2, num_workers=2))
     assert before < after == MARKS.used_bytes

@@ -3,15 +3,12 @@
 import multiprocessing
 import os
 import random
-import resource
-import signal
 import threading
 
 import pytest
+from loader_helpers import KILLED
 
 from stoker.storage.disk import DiskCache
-
-FORK = multiprocessing.get_context("fork")
 
 
 def content(key):
@@ -71,16 +68,16 @@ def test_a_damaged_entry_is_fetched_again_and_mended(tmp_path, damage):
 
 
 def test_jobs_that_share_it_and_are_killed_leave_right_data_within_the_budget(tmp_path):
-    steady = FORK.Process(target=churn, args=(tmp_path, 0, 400))
+    steady = multiprocessing.Process(target=churn, args=(tmp_path, 0, 400))
     steady.start()
     for seed in range(1, 6):
-        ours, theirs = FORK.Pipe()
-        victim = FORK.Process(target=churn, args=(tmp_path, seed, 10**6, theirs))
+        ours, theirs = multiprocessing.Pipe()
+        victim = multiprocessing.Process(target=churn, args=(tmp_path, seed, 10**6, theirs))
         victim.start()
         assert ours.poll(60)
         victim.kill()
         victim.join()
-        assert victim.exitcode == -signal.SIGKILL
+        assert victim.exitcode == KILLED
     steady.join()
     assert steady.exitcode == 0
     churn(tmp_path, 9, 100)
@@ -101,14 +98,17 @@ def test_of_many_who_want_an_entry_one_fetches_it(tmp_path):
     assert len(fetches) == 1
 
 
+@pytest.mark.posix
 def test_a_full_disk_gives_a_warning_and_right_data(tmp_path):
     def run():
+        import resource
+
         cache = DiskCache(tmp_path)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # Writes fail as they do on a full disk.
         with pytest.warns(UserWarning, match="Cannot write to the cache"):
             assert cache.get("a", lambda: bytes(5000)) == bytes(5000)
 
-    process = FORK.Process(target=run)
+    process = multiprocessing.Process(target=run)
     process.start()
     process.join()
     assert process.exitcode == 0

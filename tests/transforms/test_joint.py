@@ -279,8 +279,8 @@ def test_mixed_labels_say_how_much_of_each_image_is_shown(name):
         getattr(T, name)()(images, labels)
 
 
-def test_coco_objects_survive_a_pipeline_that_mixes_both_libraries(data):
-    coco = json.loads((data / "coco/annotations/instances_val2017.json").read_text())
+def test_coco_objects_survive_a_pipeline_that_mixes_both_libraries(sample_data):
+    coco = json.loads((sample_data / "coco/annotations/instances_val2017.json").read_text())
     steps = [
         T.RandomPhotometricDistort(),
         v2.RandomHorizontalFlip(),
@@ -299,7 +299,7 @@ def test_coco_objects_survive_a_pipeline_that_mixes_both_libraries(data):
     torch.manual_seed(0)
     dropped = 0
     for entry in coco["images"][:10]:
-        photo = PIL.Image.open(data / "coco/val2017" / entry["file_name"]).convert("RGB")
+        photo = PIL.Image.open(sample_data / "coco/val2017" / entry["file_name"]).convert("RGB")
         found = torch.tensor(
             [each["bbox"] for each in coco["annotations"] if each["image_id"] == entry["id"]]
         ).view(-1, 4)
@@ -318,8 +318,8 @@ def test_coco_objects_survive_a_pipeline_that_mixes_both_libraries(data):
     assert dropped
 
 
-def test_voc_masks_keep_their_classes_as_pillow_images_and_as_tensors(data):
-    root = data / "voc/VOCdevkit/VOC2012"
+def test_voc_masks_keep_their_classes_as_pillow_images_and_as_tensors(sample_data):
+    root = sample_data / "voc/VOCdevkit/VOC2012"
     step = T.Compose([T.RandomResizedCrop(96), T.RandomHorizontalFlip(), T.ColorJitter(0.4, 0.4)])
     paths = sorted((root / "SegmentationClass").glob("*.png"))[:6]
     assert paths
