@@ -1,5 +1,6 @@
-// Resizing on processors that multiply four pairs of bytes into each sum (VNNI) and move any byte of a vector
-// anywhere (VBMI): Intel's since Ice Lake, AMD's since Zen 4. All other kernels are those of AVX2.
+// Resizing, mirroring and scaling on processors that multiply four pairs of bytes into each sum (VNNI) and
+// move any byte of a vector anywhere (VBMI): Intel's since Ice Lake, AMD's since Zen 4. All other kernels are
+// those of AVX2.
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"  // GCC 12 warns of its own intrinsics.
 #endif
@@ -45,10 +46,20 @@ struct alignas(64) Group {
     uint32_t places[16], digits[kQuads][3][16];
 };
 
+// A cached image comes from main memory, so its rows are asked for this far ahead.
+constexpr int kRowsAhead = 8;
+
+// The second-level cache can wait for more lines at once than the first.
+STOKER_INLINE void prefetch_to_second_level(const uint8_t* address) {
+    _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+}
+
 // False if the inputs of some 16 bytes lie further apart than a vector is long.
 template <int kQuads>
 STOKER_AVX512 bool resample_rows(const Image& in, const Taps& taps, const Image& out) {
     const int channels = in.channels, count = int(out.row_bytes() + 15) / 16;
+    for (int y = 0; y < std::min(kRowsAhead, in.height); ++y)
+        for (size_t i = 0; i < in.row_bytes(); i += 64) prefetch_to_second_level(in.row(y) + i);
     std::vector<Group<kQuads>> groups(count);
     std::vector<int> starts(count);
     for (int x = 0, byte = 0; x < out.width; ++x) {
@@ -73,14 +84,14 @@ STOKER_AVX512 bool resample_rows(const Image& in, const Taps& taps, const Image&
             const int row = std::min(y + r, out.height - 1);
             from[r] = in.row(row), to[r] = out.row(row);
         }
-        const ptrdiff_t ahead = y + 8 <= in.height ? 4 * in.stride : 0;
+        const ptrdiff_t ahead = y + 4 + kRowsAhead <= in.height ? kRowsAhead * in.stride : 0;
         // Backwards, because the last group of a row spills into the next row.
         for (int g = count - 1; g >= 0; --g) {
             const Group<kQuads>& group = groups[g];
             const int start = starts[g];
             __m512i sums[4];
             for (int r = 0; r < 4; ++r) {
-                prefetch_line(from[r] + start + ahead);
+                prefetch_to_second_level(from[r] + ahead + starts[count - 1 - g]);
                 __m512i inputs[kQuads];
                 for (int q = 0; q < kQuads; ++q)
                     inputs[q] =
@@ -136,6 +147,50 @@ STOKER_AVX512 bool resample_columns(const Image& in, const Taps& taps, const Ima
     return true;
 }
 
+STOKER_AVX512 void mirror(const Image& in, const Image& out) {
+    const ptrdiff_t channels = in.channels, count = in.row_bytes(), run = 64 / channels * channels;
+    if (count < run) return avx2_kernels()->mirror(in, out);
+    uint8_t places[64] = {};
+    for (int i = 0; i < run; ++i) places[i] = uint8_t(run - (i / channels + 1) * channels + i % channels);
+    const __m512i reverse = _mm512_loadu_si512(places);
+    const ptrdiff_t last = count - run;
+    for (int y = 0; y < in.height; ++y) {
+        const uint8_t* from = in.row(y);
+        uint8_t* to = out.row(y);
+        for (ptrdiff_t i = 0; i < last; i += run)
+            _mm512_storeu_si512(to + i,
+                                _mm512_permutexvar_epi8(reverse, _mm512_loadu_si512(from + last - i)));
+        _mm512_storeu_si512(to + last, _mm512_permutexvar_epi8(reverse, _mm512_loadu_si512(from)));
+    }
+}
+
+// The arithmetic of the AVX2 kernel, in stores of a whole cache line.
+STOKER_AVX512 void stream_to_planes(const Image& in, const Scaling* scalings, float* out) {
+    if (in.width % 16 || uintptr_t(out) % 64) return avx2_kernels()->stream_to_planes(in, scalings, out);
+    const __m512i reds = _mm512_setr_epi32(0, 3, 6, 9, 12, 15, 18, 21, 24, 27, 30, 33, 36, 39, 42, 45);
+    constexpr __mmask64 kLowestBytes = 0x1111111111111111;
+    const int width = in.width, height = in.height;
+    for (int c = 0; c < 3; ++c) {
+        const Scaling& s = scalings[c];
+        const __m512 unit = _mm512_set1_ps(s.unit), unit_rest = _mm512_set1_ps(s.unit_rest);
+        const __m512 mean = _mm512_set1_ps(s.mean), deviation = _mm512_set1_ps(s.deviation);
+        const __m512 gain = _mm512_set1_ps(s.gain);
+        for (int y = 0; y < height; ++y) {
+            const uint8_t* from = in.row(y) + c;
+            for (int x = 0; x < width; x += 16, from += 48, out += 16) {
+                const __m512 v = _mm512_cvtepi32_ps(
+                    _mm512_maskz_permutexvar_epi8(kLowestBytes, reds, _mm512_loadu_si512(from)));
+                const __m512 centred =
+                    _mm512_sub_ps(_mm512_fmadd_ps(v, unit, _mm512_mul_ps(v, unit_rest)), mean);
+                const __m512 guess = _mm512_mul_ps(centred, gain);
+                _mm512_stream_ps(out,
+                                 _mm512_fmadd_ps(_mm512_fnmadd_ps(guess, deviation, centred), gain, guess));
+            }
+        }
+    }
+    _mm_sfence();
+}
+
 using Pass = bool(const Image& in, const Taps& taps, const Image& out);
 
 // `passes[n]` takes up to 4 (n + 1) taps.
@@ -176,6 +231,8 @@ const Kernels* avx512_kernels() {
         set.name = "avx512";
         set.resample_across = resample_across;
         set.resample_down = resample_down;
+        set.mirror = mirror;
+        set.stream_to_planes = stream_to_planes;
         return set;
     }();
     return &set;

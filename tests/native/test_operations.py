@@ -124,6 +124,22 @@ def test_the_output_is_its_table(rng, channels, channels_last, dtype, honest_hin
         np.testing.assert_array_equal(out[0], expected)
 
 
+@pytest.mark.parametrize(("width", "offset"), [(224, 0), (224, 8), (216, 0), (221, 0), (224, 1)])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_batch_too_large_for_the_cache_is_its_table_too(rng, width, offset, mirrored):
+    """Such a batch is written past the cache, in the widest stores that its rows and its address allow."""
+    mean, std = rng.uniform(0.1, 0.6, (2, 3, 1)).astype(np.float32)
+    table = (np.arange(256, dtype=np.float32) / np.float32(255) - mean) / std
+    output = _native.Output(table.tobytes(), 4, False, mean[:, 0], std[:, 0])
+    pixels = rng.integers(0, 256, (199, 230, 3), np.uint8)[:, :width]
+    expected = table[np.arange(3), pixels[:, ::-1] if mirrored else pixels].transpose(2, 0, 1)
+    memory = np.zeros(9 * expected.size + 32, np.float32)
+    out = memory[-memory.ctypes.data % 64 // 4 + offset :][: 9 * expected.size].reshape(9, *expected.shape)
+    _native.render((pixels,) * 9, core.programs((core.FLIP, mirrored, 0), count=9), output, out)
+    assert output.uses_arithmetic and (out == expected).all()
+    assert np.count_nonzero(memory) == np.count_nonzero(out)
+
+
 @pytest.mark.parametrize(
     "layout",
     [
