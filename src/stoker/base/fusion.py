@@ -32,6 +32,8 @@ class Fusion:
     make_scope: Callable[[], AbstractContextManager[Any]] = nullcontext
     #: Whether the dataset is still set up as it was. Much cheaper than recognising it again.
     is_current: Callable[[], bool] = lambda: False
+    #: False if `batch` never draws random numbers, which spares seeding and saving a generator.
+    draws: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,7 +96,7 @@ class Columns:
     starts_with_image: bool = False
 
     def fusion(self) -> Fusion:
-        return Fusion(self.take, None, ("one gather for each field",))
+        return Fusion(self.take, None, ("one gather for each field",), draws=False)
 
     def transformed(self, steps: Steps) -> Fusion:
         if self.starts_with_image and is_ours(steps.transform) and steps.target_transform is None:

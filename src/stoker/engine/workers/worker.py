@@ -111,17 +111,18 @@ class Worker:
         context, indices = self._context, np.asarray(task.indices)
         if indices.ndim != 1 or indices.dtype.kind != "i" or not len(indices):
             return False
-        usual = context.generator
-        if task.seed is not None:
+        usual, draws = context.generator, self._fusion.draws
+        if draws and task.seed is not None:
             # No user code runs here, so the global generators, which are slow to seed, are left alone.
             context.generator = self._generators.private.manual_seed(task.seed)
         generator = context.generator or torch.default_generator
-        before, context.defer_scaling = generator.get_state(), self._job.defer_scaling
+        before, context.defer_scaling = generator.get_state() if draws else None, self._job.defer_scaling
         started, seconds = perf_counter(), result.timer.seconds
         try:
             result.batch = call_profiled("fetch", read, indices.astype(np.int64, copy=False))
         except Exception:
-            generator.set_state(before)  # The plain path makes the same draws.
+            if before is not None:
+                generator.set_state(before)  # The plain path makes the same draws.
             raise
         finally:
             context.generator, context.defer_scaling = usual, False
