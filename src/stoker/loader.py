@@ -268,7 +268,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def explain(self) -> Explanation:
         """Report which fast paths are used, and why others are not. It may load a few samples to see."""
         config, recorder = self._config(), self._recorder
-        usage = recorder.usage if recorder.batches else engine.trial_usage(config)
+        usage = recorder.total.used() if recorder.batches else engine.trial_usage(config)
         return explain(config.job, engine.choose_executor(config), usage)
 
     def close(self) -> None:

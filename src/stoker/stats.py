@@ -3,7 +3,7 @@
 import copy
 import html
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from stoker.base.cpus import usable_cpus
 from stoker.base.generators import Search
@@ -149,16 +149,16 @@ def report(recorder: StatsRecorder, dataset: Any, num_workers: int) -> Stats:
         batches=recorder.batches,
         seconds=recorder.latest - recorder.started,
         waiting_seconds=recorder.waiting,
-        stages=dict(recorder.stages),
+        stages=dict.fromkeys(get_args(Stage), 0.0) | recorder.total.seconds,
         slowest=tuple(SlowSample(spent, index, path_of(dataset, index)) for spent, index in recorder.slowest),
-        cache_hits=recorder.cache_hits,
-        cache_misses=recorder.cache_misses,
+        cache_hits=recorder.total.cache_hits,
+        cache_misses=recorder.total.cache_misses,
         restarts=recorder.restarts,
-        retries=recorder.retries,
+        retries=recorder.total.retries,
         errors=len(recorder.errors),
         num_workers=num_workers,
         cpus=recorder.cpus or usable_cpus(),
         startup_seconds=recorder.startup,
-        usage=copy.deepcopy(recorder.usage),
+        usage=copy.deepcopy(recorder.total.used()),
         cacheable=recorder.draws is False and not recorder.owns_generator,
     )

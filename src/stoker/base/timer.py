@@ -37,9 +37,10 @@ class StageTimer:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
     def include(self, other: "StageTimer", share: float) -> None:
-        """Add what another thread has noted for the same batch, and this share of its seconds."""
+        """Add what another timer has noted, and this share of its seconds."""
+        own = self.seconds
         for stage, seconds in other.seconds.items():
-            self.add(stage, seconds * share)
+            own[stage] = own.get(stage, 0.0) + seconds * share
         self.cache_hits += other.cache_hits
         self.cache_misses += other.cache_misses
         self.retries += other.retries

@@ -41,11 +41,9 @@ class Epoch:
         self._balancer = None
         if isinstance(cursor, StreamCursor) and job.distributed is True and job.world_size > 1:
             self._balancer = StreamBalancer(job, Ranks.of(options.process_group), cursor)
-        base_seed = self._base_seed()
-        cursor.worker_seed = cursor.worker_seed or base_seed
-        executor = self._pool.acquire(config, cursor.worker_seed)
-        self._stats.cpus = executor.cpus
-        self._scheduler = Scheduler(config, cursor, executor, self._stats)
+        drawn = self._base_seed()
+        cursor.worker_seed = cursor.worker_seed or drawn
+        self._scheduler = Scheduler(config, cursor, self._pool, self._stats)
         cursor.has_more = self._has_more
         try:
             self._scheduler.fill(config.window)
@@ -127,7 +125,7 @@ class Epoch:
             if self._config.job.num_workers:
                 result.timer.mark_in_profile()
                 if self._config.persistent_workers and not scheduler.tasks:
-                    self._release(True)  # For the next iterator: a trainer may stop without exhausting this.
+                    scheduler.close(reusable=True)  # For the next iterator: this one may never be exhausted.
             if result.error is not None or result.failures or result.warnings:
                 self._raise_or_warn(result)
             if result.size:
@@ -152,7 +150,7 @@ class Epoch:
     def _hand_over(self, batch: Any) -> Any:
         transfer, started = self._transfer, perf_counter()
         batch = call_profiled("hand-over", transfer or pin, batch)
-        self._stats.note_stage("hand-over", perf_counter() - started)
+        self._stats.total.add("hand-over", perf_counter() - started)
         if transfer and not self._balancer and (following := self._scheduler.peek()) and following.size:
             transfer.prefetch(following.batch)
         return batch
@@ -168,17 +166,11 @@ class Epoch:
         finally:
             self._lock.release()
 
-    def _release(self, reusable: bool) -> None:
-        scheduler = self._scheduler
-        if not scheduler.closed:
-            scheduler.close()
-            self._pool.release(scheduler.executor, reusable and not (scheduler.timed_out or scheduler.broken))
-
     def close(self, reusable: bool = True) -> None:
         self._transfer = None
         self._cursor.exhausted |= bool(self._balancer) and not self._has_more()
         self._cursor.close()
-        self._release(reusable)
+        self._scheduler.close(reusable)
 
 
 class EpochIterator(Iterator[Any]):

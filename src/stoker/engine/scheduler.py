@@ -11,7 +11,8 @@ from stoker.engine.order.cursor import Cursor
 from stoker.engine.recorder import StatsRecorder
 from stoker.engine.recovery import Recovery
 from stoker.engine.task import Result, Task, WorkerExit
-from stoker.engine.workers.executor import Executor, InlineExecutor
+from stoker.engine.workers.executor import InlineExecutor
+from stoker.engine.workers.pool import WorkerPool
 from stoker.engine.workers.status import IDLE
 
 #: With no `timeout`, a wait this long is reported once.
@@ -23,8 +24,12 @@ _LOOK_AHEAD_SECONDS = 5.0
 
 
 class Scheduler:
-    def __init__(self, config: Config, cursor: Cursor[Any], executor: Executor, stats: StatsRecorder) -> None:
-        self._job, self._cursor, self.executor = config.job, cursor, executor
+    """It has the workers to itself, from when it is made until it is closed."""
+
+    def __init__(self, config: Config, cursor: Cursor[Any], pool: WorkerPool, stats: StatsRecorder) -> None:
+        self._job, self._cursor, self._pool = config.job, cursor, pool
+        self._executor = executor = pool.acquire(config, cursor.worker_seed)
+        stats.cpus = executor.cpus
         self._window, self._timeout = config.window, config.timeout
         # One rank's checkpoint can stand for all only if they deliver in one order.
         self._in_order = config.in_order or not self._job.num_workers or bool(self._job.distributed)
@@ -33,33 +38,29 @@ class Scheduler:
         #: The tasks that were issued and not taken yet, oldest first, and the results that have come.
         self.tasks: dict[int, Task] = {}
         self._ready: dict[int, Result] = {}
-        self._warned_of_stall = False
-        #: Whether the latest wait ended in a timeout, so that a worker may be stuck.
-        self.timed_out = False
+        #: After a timeout a worker may be stuck, so the workers are not kept unless a later wait succeeds.
+        self._timed_out = self._warned_of_stall = False
         #: Set once a task, a result or a worker has been lost, so that waiting might never end.
         self.broken = False
         #: Set once the workers are released. Persistent ones may then work for another iterator.
-        self.closed = False
+        self._closed = False
 
     def fill(self, window: int) -> None:
-        while len(self.tasks) < window and (task := self._cursor.issue(self._load())) is not None:
-            self._submit(task)
+        while len(self.tasks) < window:
+            load = None if self._in_order else [len(self._tasks_of(n)) for n in range(self._job.num_workers)]
+            if (task := self._cursor.issue(load)) is None:
+                return
+            self.tasks[task.number], self.broken = task, True
+            self._executor.submit(task)
+            self.broken = False
 
-    def _submit(self, task: Task) -> None:
-        self.tasks[task.number] = task
-        self.broken = True
-        self.executor.submit(task)
-        self.broken = False
-
-    def _load(self) -> list[int] | None:
-        if self._in_order:
-            return None
-        busy = [task.worker for number, task in self.tasks.items() if number not in self._ready]
-        return [busy.count(worker) for worker in range(self._job.num_workers)]
+    def _tasks_of(self, worker: int) -> dict[int, Task]:
+        """Those that it has not answered yet."""
+        return {n: task for n, task in self.tasks.items() if task.worker == worker and n not in self._ready}
 
     def take(self) -> tuple[Task, Result] | None:
         """The next task that is due, with its result. None at the end of the epoch."""
-        if self.closed or self.executor.closed:
+        if self._closed or self._executor.closed:
             if not self.tasks and self._cursor.issue(None) is None:
                 return None
             raise _stopped()
@@ -92,7 +93,7 @@ class Scheduler:
         """Whether another batch or an error will come. It waits for results, and says yes if in doubt."""
         deadline = time.monotonic() + _LOOK_AHEAD_SECONDS
         while not any(result.size or result.error for result in self._ready.values()):
-            if self.broken or self.executor.closed or time.monotonic() > deadline:
+            if self.broken or self._executor.closed or time.monotonic() > deadline:
                 break
             if len(self._ready) == len(self.tasks):
                 self.fill(len(self.tasks) + 1)
@@ -102,37 +103,34 @@ class Scheduler:
         return True
 
     def _wait(self) -> Result:
-        since, self.timed_out = time.monotonic(), False
+        since, self._timed_out = time.monotonic(), False
         while (result := self._due()) is None:
             if self._collect(min(self._timeout or STALL_SECONDS, _POLL_SECONDS)):
                 since = time.monotonic()
-            else:
-                self._check_wait(time.monotonic() - since)
+            elif self._executor.closed:
+                raise _stopped()
+            elif (waited := time.monotonic() - since) >= (self._timeout or STALL_SECONDS):
+                self._report_stall(waited)
         return result
 
     def _collect(self, seconds: float) -> bool:
         self.broken = True  # Until the end: an interrupt too may cut a message in two.
-        for event in (events := self.executor.poll(seconds)):
+        for event in (events := self._executor.poll(seconds)):
             if isinstance(event, WorkerExit):
-                lost = {
-                    n: t for n, t in self.tasks.items() if t.worker == event.worker and n not in self._ready
-                }
-                for task in self._recovery.replace(event, lost):
+                for task in self._recovery.replace(event, self._tasks_of(event.worker)):
                     self.tasks[task.number] = task
-                    self.executor.submit(task)
+                    self._executor.submit(task)
             elif event.run == self._cursor.run and event.number in self.tasks:
                 self._cursor.receive(self.tasks[event.number], event)
                 self._ready[event.number] = event
         self.broken = False
         return bool(events)
 
-    def _check_wait(self, waited: float) -> None:
-        if self.executor.closed:
-            raise _stopped()
-        if self._timeout and waited >= self._timeout:
-            self.timed_out = True
+    def _report_stall(self, waited: float) -> None:
+        if self._timeout:
+            self._timed_out = True
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds.\n{self._describe()}")
-        if not self._timeout and waited >= STALL_SECONDS and not self._warned_of_stall:
+        if not self._warned_of_stall:
             self._warned_of_stall = True
             message = f"DataLoader has waited {waited:.0f} seconds for a batch, and goes on waiting."
             warnings.warn(f"{message}\n{self._describe()}", RuntimeWarning, stacklevel=2)
@@ -140,15 +138,16 @@ class Scheduler:
     def _describe(self) -> str:
         lines = []
         for worker in range(self._job.num_workers):
-            status = self.executor.status(worker)
+            status = self._executor.status(worker)
             lines.append(f"Worker {worker} is {status.describe(self._job, self.tasks)}.")
             if status.place != IDLE:
-                lines.append(textwrap.indent(self.executor.stack(worker).rstrip(), "  "))
+                lines.append(textwrap.indent(self._executor.stack(worker).rstrip(), "  "))
         return "\n".join(lines)
 
-    def close(self) -> None:
-        self.closed = True
-        self._ready.clear()
+    def close(self, reusable: bool) -> None:
+        if not self._closed:
+            self._closed, self._ready = True, {}
+            self._pool.release(self._executor, reusable and not (self._timed_out or self.broken))
 
 
 def _stopped() -> BaseException:

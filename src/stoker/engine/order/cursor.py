@@ -26,7 +26,7 @@ class Cursor(ABC, Generic[Position]):
         #: Set while the iterator is open: whether it has another batch, which may take a wait to find out.
         self.has_more: Callable[[], bool] | None = None
         #: The seed of the workers' generators, where no `seed` overrides it for each task.
-        self.worker_seed: int | None = None
+        self.worker_seed = 0
 
     @abstractmethod
     def issue(self, load: Sequence[int] | None) -> Task | None:

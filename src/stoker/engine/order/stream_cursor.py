@@ -30,7 +30,7 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         self._snapshot_at: Callable[[int], Snapshot | None] | None = None
         self.sharded = ItemsDigest()
         if any(p.step and not p.ended and not (p.snapshot and p.snapshot.state) for p in self._received):
-            self.worker_seed = self.worker_seeds[job.rank]  # A replay must draw what the first reading drew.
+            self.worker_seed = self.worker_seeds[job.rank] or 0  # A replay draws what the first reading did.
 
     def issue(self, load: Sequence[int] | None) -> Task | None:
         live = [worker for worker, position in enumerate(self._received) if not position.ended]

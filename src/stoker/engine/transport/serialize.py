@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.collate.default import SMALL_BATCH_BYTES
-from stoker.engine.transport.buffers import Buffer, BufferPool, Bytes, Lease, Returned, address, aligned
+from stoker.engine.transport.buffers import BufferPool, Bytes, Lease, Returned, address, aligned
 from stoker.storage.pickling import TensorPickler
-from stoker.storage.shared import map_file
+from stoker.storage.shared import SharedMemory, map_file
 
 # The kernel allows a process about 65,000 mappings. A user who keeps more batches than this gets copies.
 _MOST_LEASES = 8192
@@ -46,8 +46,8 @@ def split(value: Any, pickler: type[pickle.Pickler]) -> tuple[bytes, list[Bytes]
     return file.getvalue(), large
 
 
-def pack(value: Any, pool: BufferPool) -> tuple[Message, list[Buffer]]:
-    """The worker's side. Also gives the fresh buffers, whose descriptors must be sent."""
+def pack(value: Any, pool: BufferPool) -> tuple[Message, list[SharedMemory]]:
+    """The worker's side. Also gives the memory of the fresh buffers, whose descriptors must be sent."""
     pickled: bytes | None
     pickled, large = split(value, TensorPickler)
     if len(pickled) >= SMALL_BATCH_BYTES:
@@ -61,8 +61,9 @@ def pack(value: Any, pool: BufferPool) -> tuple[Message, list[Buffer]]:
     used = {buffer.key: buffer for buffer in pool.lent if buffer.key in keys}.values()
     for buffer in used:
         buffer.holders += 1  # The trainer, until it sends the key back.
-    fresh = [buffer for buffer in used if buffer.shared and buffer.shared.fd >= 0]
-    return Message(pickled, spans, [(buffer.key, len(buffer.memory)) for buffer in fresh]), fresh
+    fresh = {buffer.key: buffer.shared for buffer in used if buffer.shared and buffer.shared.fd >= 0}
+    sizes = [(key, len(memory.array)) for key, memory in fresh.items()]
+    return Message(pickled, spans, sizes), list(fresh.values())
 
 
 def _place(arrays: list[Bytes], pool: BufferPool) -> list[Span]:

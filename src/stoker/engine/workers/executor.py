@@ -9,7 +9,7 @@ from stoker.engine.config import Config
 from stoker.engine.device import allocate_pinned
 from stoker.engine.task import Result, Task, WorkerExit
 from stoker.engine.transport.buffers import BufferPool
-from stoker.engine.workers.status import WorkerStatus
+from stoker.engine.workers.status import Status, WorkerStatus
 from stoker.engine.workers.worker import Worker
 
 
@@ -19,6 +19,8 @@ class Executor(ABC):
     closed = False
     #: The CPUs that are there for the workers, if those are not this machine's.
     cpus: int | None = None
+    #: Where each worker writes its status.
+    _statuses: dict[int, Status]
 
     @abstractmethod
     def submit(self, task: Task) -> None:
@@ -29,7 +31,7 @@ class Executor(ABC):
         """What has happened, waiting up to `timeout` seconds for something to."""
 
     def status(self, worker: int) -> WorkerStatus:
-        return WorkerStatus()
+        return WorkerStatus(*self._statuses[worker])
 
     def stack(self, worker: int) -> str:
         return ""

@@ -1,12 +1,13 @@
 """The life of a worker process."""
 
-import dataclasses
 import faulthandler
+import functools
 import os
 import pickle
 import signal
 import socket
 import time
+from contextlib import suppress
 from typing import Any, cast
 
 import torch
@@ -16,13 +17,13 @@ from stoker.base.context import TaskContext, WorkerInfo, current
 from stoker.collate.default import stack_tensors
 from stoker.compat.torch_data import become_worker
 from stoker.engine.config import Job
-from stoker.engine.errors import located, name_batch, out_of_memory, unexpected_exit
+from stoker.engine.errors import located, name_batch, out_of_memory
 from stoker.engine.seeding import seed_as_torch_worker
-from stoker.engine.task import Result, Task
+from stoker.engine.task import Result, SampleError, Task
 from stoker.engine.transport import serialize
-from stoker.engine.transport.buffers import Buffer, BufferPool
+from stoker.engine.transport.buffers import BufferPool
 from stoker.engine.transport.channel import Channel
-from stoker.engine.workers.status import HANDING_OVER, IDLE, PLACE, Status
+from stoker.engine.workers.status import HANDING_OVER, IDLE, PLACE, Status, WorkerStatus
 from stoker.engine.workers.worker import Worker
 from stoker.storage.exceptions import PicklableError
 from stoker.storage.shared import SharedMemory
@@ -37,7 +38,7 @@ _WATCH_SECONDS, _PAUSE_SECONDS = 1.0, 0.01
 
 
 def status_words(memory: SharedMemory) -> Status:
-    return cast(Status, memory.array[:STACK_OFFSET].data.cast("q"))
+    return cast(Status, memory.array.data.cast("q")[: len(WorkerStatus._fields)])
 
 
 def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_seed: int) -> None:
@@ -59,59 +60,45 @@ def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_
         for task, _ in messages:
             if system.has_hung_up(end, 0):
                 return
-            _answer(task, worker, job, pool, channel, status)
+            freed, result = pool.next_task(), worker.run(task)
+            status[PLACE] = HANDING_OVER
+            _send(task, result, freed, job, pool, channel)
+            status[PLACE] = IDLE
+            del result  # Its buffers must be free for the next task.
 
 
-def _answer(task: Task, worker: Worker, job: Job, pool: BufferPool, channel: Channel, status: Status) -> None:
-    freed = pool.next_task()
-    try:
-        result = worker.run(task)
-    except BaseException as error:
-        result = task.failed(unexpected_exit(error, task.worker))
-    status[PLACE] = HANDING_OVER
+def _send(task: Task, result: Result, freed: list[int], job: Job, pool: BufferPool, channel: Channel) -> None:
     started = time.perf_counter()
+    sendable: Any = functools.partial(PicklableError, worker=task.worker)
+    result.error = None if result.error is None else sendable(result.error)
+    result.failures = tuple(SampleError(i, file, sendable(error)) for i, file, error in result.failures)
     try:
-        message, fresh = _pack(result, task, pool)
+        message, memories = serialize.pack(result, pool)
     except Exception as error:
         where = "While sending a batch to the trainer."
         if not (out_of_memory(error) or isinstance(error, OSError)):
             where = f"While sending {_unsendable(task, job)} to the trainer. It must be picklable."
-        result.batch, result.size, result.error = None, 0, located(error, where)
-        message, fresh = _pack(result, task, pool)
-    header = (task.run, task.number, time.perf_counter() - started, freed, tuple(message))
-    memories = [buffer.shared for buffer in fresh if buffer.shared]
+        result.batch, result.size, result.error = None, 0, sendable(located(error, where))
+        message, memories = serialize.pack(result, pool)
+    header = (task.run, task.number, time.perf_counter() - started, freed, message)
     try:
         channel.send(pickle.dumps(header), [memory.fd for memory in memories])
     except ConnectionError:
         channel.ended = True
     for memory in memories:
         memory.close_descriptor()
-    status[PLACE] = IDLE
-
-
-def _pack(result: Result, task: Task, pool: BufferPool) -> tuple[serialize.Message, list[Buffer]]:
-    if result.error is not None or result.failures:
-
-        def picklable(error: BaseException | None) -> Any:
-            return None if error is None else PicklableError(error, task.worker)
-
-        failures = [failure._replace(exception=picklable(failure.exception)) for failure in result.failures]
-        result = dataclasses.replace(result, error=picklable(result.error), failures=tuple(failures))
-    return serialize.pack(result, pool)
 
 
 def _unsendable(task: Task, job: Job) -> str:
     if job.is_stream:
         return f"a batch of the stream in worker {task.worker}"
     for index in task.listed():
-        try:
+        with suppress(Exception):  # A sample that fails to load is not the one.
             sample = job.dataset[index]
-        except Exception:
-            continue
-        try:
-            pickle.dumps(sample)
-        except Exception:
-            return f"sample {index!r}"
+            try:
+                pickle.dumps(sample)
+            except Exception:
+                return f"sample {index!r}"
     return f"what collate_fn made of {name_batch(task.listed())}"
 
 

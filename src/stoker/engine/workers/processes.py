@@ -17,11 +17,11 @@ from stoker.engine.errors import located
 from stoker.engine.seeding import derive_seed
 from stoker.engine.task import Result, Task, WorkerExit
 from stoker.engine.transport.channel import Channel
-from stoker.engine.transport.serialize import Mappings, Message
+from stoker.engine.transport.serialize import Mappings
 from stoker.engine.transport.spawn import SharedArrays, SpawnPayload
 from stoker.engine.workers import process_main
 from stoker.engine.workers.executor import Executor
-from stoker.engine.workers.status import PLACE, STARTING, WorkerStatus
+from stoker.engine.workers.status import PLACE, STARTING
 from stoker.storage.shared import SharedMemory
 
 _JOIN_SECONDS = 0.5
@@ -53,19 +53,15 @@ class _Process:
             end.close()
             self.memory.close_descriptor()
 
-    def receive(self) -> list[Result]:
-        return [self._open(data) for data in self.channel.receive()]
-
-    def _open(self, data: bytearray) -> Result:
+    def result_in(self, data: bytearray) -> Result:
         started = time.perf_counter()
-        run, number, packing_seconds, freed, fields = pickle.loads(data)
-        message = Message(*fields)
+        run, number, packing_seconds, freed, message = pickle.loads(data)
         self.mappings.update(message, self.channel.descriptors, freed)
         try:
             result: Result = self.mappings.unpack(message)
         except Exception as error:
-            result = Result(run, number, StageTimer())
-            result.error = located(error, "While unpickling a batch that a worker sent.")
+            failure = located(error, "While unpickling a batch that a worker sent.")
+            result = Result(run, number, StageTimer(), error=failure)
         result.timer.add("hand-over", packing_seconds + time.perf_counter() - started)
         return result
 
@@ -82,21 +78,22 @@ class _Process:
         return code
 
 
-def _name_unpicklable(job: Job, method: str) -> str:
-    def unpicklable(candidates: Iterable[tuple[str, Any]]) -> tuple[str, Any] | None:
-        for name, value in candidates:
-            try:
-                pickle.dumps(value)
-            except RuntimeError:
-                continue  # Queues and locks of multiprocessing pickle only while a process is being started.
-            except Exception:
-                return name, value
-        return None
+def _unpicklable(candidates: Iterable[tuple[str, Any]]) -> tuple[str, Any] | None:
+    for name, value in candidates:
+        try:
+            pickle.dumps(value)
+        except RuntimeError:
+            continue  # Queues and locks of multiprocessing pickle only while a process is being started.
+        except Exception:
+            return name, value
+    return None
 
+
+def _name_unpicklable(job: Job, method: str) -> str:
     roots = [(name, getattr(job, name)) for name in ("dataset", "collate_fn", "worker_init_fn")]
-    found = unpicklable(roots) or ("Something in the loader", None)
+    found = _unpicklable(roots) or ("Something in the loader", None)
     for _ in range(_DEEPEST_SEARCH):
-        found = unpicklable(parts(*found)) or found
+        found = _unpicklable(parts(*found)) or found
     return (
         f"{found[0]} cannot be pickled, which workers started by {method!r} need. Define functions and "
         "classes at the top level of a module and open files on first use, or use executor='threads'."
@@ -111,13 +108,19 @@ class ProcessExecutor(Executor):
         # Another thread may close us, as the main one does when it exits.
         self._lock = threading.RLock()
         self._workers: dict[int, _Process] = {}
-        self._dead: dict[int, WorkerStatus] = {}
+        self._statuses = {}
         try:
             for number in range(job.num_workers):
-                self._workers[number] = _Process(context, job, self._arrays, number, base_seed)
+                self._start(number, base_seed)
         except BaseException:
             self.close()
             raise
+
+    def _start(self, number: int, seed: int) -> None:
+        with self._lock:
+            if not self.closed:
+                self._workers[number] = _Process(self._context, self._job, self._arrays, number, seed)
+                self._statuses[number] = self._workers[number].status
 
     def submit(self, task: Task) -> None:
         with self._lock:
@@ -141,21 +144,15 @@ class ProcessExecutor(Executor):
         for number, worker in list(self._workers.items()):
             if worker.channel.socket.fileno() in ready:
                 worker.channel.flush()
-                events += worker.receive()
+                events += map(worker.result_in, worker.channel.receive())
                 gone = worker.channel.ended
             else:
                 # A child of the worker may keep both descriptors open after its death.
                 gone = worker.process.sentinel in ready or (not ready and not worker.process.is_alive())
             if gone:
-                self._dead[number] = self.status(number)
                 code = self._workers.pop(number).reap(time.monotonic() + _JOIN_SECONDS)
                 events.append(WorkerExit(number, code))
         return events
-
-    def status(self, worker: int) -> WorkerStatus:
-        if worker not in self._workers:
-            return self._dead[worker]
-        return WorkerStatus(*self._workers[worker].status[: len(WorkerStatus._fields)])
 
     def stack(self, worker: int) -> str:
         process = self._workers[worker]
@@ -173,19 +170,12 @@ class ProcessExecutor(Executor):
     def restart(self, worker: int) -> None:
         self._restarts += 1
         # With its first seed, the new worker would draw again what the old one drew.
-        seed = derive_seed(self._base_seed, self._restarts)
-        with self._lock:
-            if not self.closed:
-                self._workers[worker] = _Process(self._context, self._job, self._arrays, worker, seed)
+        self._start(worker, derive_seed(self._base_seed, self._restarts))
 
     def close(self) -> None:
         with self._lock:
-            workers, self._workers, self._arrays, self.closed = (
-                self._workers.values(),
-                {},
-                SharedArrays(),
-                True,
-            )
+            workers, self.closed = self._workers.values(), True
+            self._workers, self._statuses, self._arrays = {}, {}, SharedArrays()
         for worker in workers:
             worker.channel.close()
         deadline = time.monotonic() + _JOIN_SECONDS

@@ -16,11 +16,11 @@ from stoker.base.context import WorkerInfo, current
 from stoker.base.copies import copy_setup
 from stoker.base.streams import copy_stream
 from stoker.engine.config import Config, Job
-from stoker.engine.errors import located, unexpected_exit
+from stoker.engine.errors import located
 from stoker.engine.task import Result, Task
 from stoker.engine.transport.buffers import BufferPool
 from stoker.engine.workers.executor import Executor, local_allocator
-from stoker.engine.workers.status import IDLE, PLACE, STARTING, WHOLE_BATCH, WorkerStatus
+from stoker.engine.workers.status import IDLE, PLACE, STARTING, WHOLE_BATCH, Status, WorkerStatus
 from stoker.engine.workers.worker import Worker
 
 # A thread cannot be killed. One that is stuck in the user's code is left behind after this long.
@@ -28,7 +28,7 @@ _JOIN_SECONDS = 0.5
 # The interpreter must not exit under a thread that is in native code, which nearly always returns.
 _JOIN_NATIVE_SECONDS = 5.0
 
-_running: "weakref.WeakKeyDictionary[Thread, list[int]]" = weakref.WeakKeyDictionary()
+_running: "weakref.WeakKeyDictionary[Thread, Status]" = weakref.WeakKeyDictionary()
 
 
 def stop_threads() -> None:
@@ -58,7 +58,7 @@ class ThreadExecutor(Executor):
             job = dataclasses.replace(job, dataset=copy_setup(job.dataset))
         self._results: SimpleQueue[Result] = SimpleQueue()
         self._queues: list[SimpleQueue[Task | None]] = [SimpleQueue() for _ in workers]
-        self._statuses = [list(WorkerStatus()) for _ in workers]
+        self._statuses = {n: list(WorkerStatus()) for n in workers}
         self._pool = BufferPool(shared=False, workers=len(workers))  # A pool each would hold more spares.
         self._allocate = local_allocator(self._pool, config)
         device = torch.accelerator.current_device_index() if config.pin_memory or config.feeds_gpu else None
@@ -66,7 +66,7 @@ class ThreadExecutor(Executor):
             Thread(None, self._serve, f"stoker-{n}", (_own(job), n, base_seed + n, device), daemon=True)
             for n in workers
         ]
-        _running.update(zip(self._threads, self._statuses, strict=True))
+        _running.update(zip(self._threads, self._statuses.values(), strict=True))
         for thread in self._threads:
             thread.start()
 
@@ -74,16 +74,11 @@ class ThreadExecutor(Executor):
         if device is not None:
             torch.accelerator.set_device_index(device)  # Or pinning would open a context on device 0.
         current.context.worker = WorkerInfo(number, job.num_workers, seed, job.dataset, None, "thread")
-        worker, started = Worker(job, "threads", self._allocate, self._statuses[number]), False
+        worker = Worker(job, "threads", self._allocate, self._statuses[number])
+        worker.start(number, seed)
         while (task := self._queues[number].get()) is not None and not self.closed:
             self._pool.next_task()
-            try:
-                if not started:
-                    worker.start(number, seed)
-                    started = True
-                self._results.put(worker.run(task))
-            except BaseException as error:
-                self._results.put(task.failed(unexpected_exit(error, number)))
+            self._results.put(worker.run(task))
         worker.close()
 
     def submit(self, task: Task) -> None:
@@ -94,9 +89,6 @@ class ThreadExecutor(Executor):
             return (self._results.get(timeout=timeout),)
         except Empty:
             return ()
-
-    def status(self, worker: int) -> WorkerStatus:
-        return WorkerStatus(*self._statuses[worker])
 
     def stack(self, worker: int) -> str:
         frame = sys._current_frames().get(self._threads[worker].ident or 0)

@@ -13,7 +13,7 @@ from stoker.base.fusion import Fusion, Indices
 from stoker.base.retries import is_transient
 from stoker.base.timer import StageTimer, call_profiled
 from stoker.engine.config import Job
-from stoker.engine.errors import located, name_batch, without_frames
+from stoker.engine.errors import located, name_batch, unexpected_exit, without_frames
 from stoker.engine.task import Result, Task
 from stoker.engine.workers.concurrent import ConcurrentFetcher, forgetting
 from stoker.engine.workers.fetch import Fetcher
@@ -48,6 +48,8 @@ class Worker:
                 initialise()
         except Exception as error:
             self._start_error = located(error, f"In worker_init_fn of worker {worker}.")
+        except BaseException as error:
+            self._start_error = unexpected_exit(error, worker)
         self._status[PLACE], self._context.asked_place = IDLE, current.context.asked_place
 
     def run(self, task: Task) -> Result:
@@ -65,6 +67,10 @@ class Worker:
             self._load(task, result)
         except Exception as error:
             result.error = error
+        except BaseException as error:
+            if self._generators.kind == "inline":
+                raise
+            return task.failed(unexpected_exit(error, task.worker))
         finally:
             current.context = outer
             context.indices = ()
