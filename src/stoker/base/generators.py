@@ -1,7 +1,6 @@
 """Random generators of every kind: finding those that the user's objects own, and setting their state."""
 
 import logging
-import operator
 import random
 import types
 from collections import deque
@@ -104,14 +103,15 @@ class Search:
             if attributes := attributes_of(value):
                 self._namespaces.append(attributes)
         self._size = sum(map(len, self._namespaces))
-        unset = [(space, key) for space in self._namespaces for key in list(space) if space.get(key) is None]
-        self._unset_in, self._unset_keys = [space for space, _ in unset], [key for _, key in unset]
+        spaces = self._namespaces
+        self._unset = [(space, key) for space in spaces for key in list(space) if space.get(key) is None]
 
     def is_outdated(self) -> bool:
         """Whether an attribute has been added or given a value since, as a lazily made generator would be.
 
         This takes microseconds, where searching again may take milliseconds.
         """
-        values = map(dict.get, self._unset_in, self._unset_keys)
-        filled = any(map(operator.is_not, values, [None] * len(self._unset_keys)))
-        return filled or sum(map(len, self._namespaces)) != self._size
+        for namespace, key in self._unset:
+            if namespace.get(key) is not None:
+                return True
+        return sum(map(len, self._namespaces)) != self._size

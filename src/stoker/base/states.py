@@ -11,7 +11,13 @@ import numpy as np
 import torch
 
 from stoker.base.generators import get_state, set_state
-from stoker.compat.generator_memory import numpy_memory, python_state, set_python_state
+from stoker.compat.generator_memory import (
+    numpy_memory,
+    numpy_words,
+    python_state,
+    set_numpy_state,
+    set_python_state,
+)
 
 
 class _NumpyState:
@@ -38,12 +44,12 @@ class GlobalStates:
 
     def __init__(self) -> None:
         self._torch = torch.default_generator.get_state()
-        self._python, self._numpy = python_state(), _numpy_state()
+        self._python, self._numpy = python_state(), numpy_words() or _numpy_state()
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._torch)
         set_python_state(self._python)
-        np.random.set_state(self._numpy)
+        set_numpy_state(self._numpy)
 
 
 @contextmanager

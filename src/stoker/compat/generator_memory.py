@@ -59,6 +59,26 @@ def numpy_memory() -> object:
     return object() if state is None else (state.raw, _numpy_fields.raw)
 
 
+def numpy_words() -> bytes | None:
+    """NumPy's whole state, if it is known to hold no normal number in reserve."""
+    is_plain = _IS_PLAIN and _numpy_fields.raw == _without_reserve
+    state = _state_of(np.random.get_bit_generator()) if is_plain else None  # type: ignore[attr-defined]
+    return None if state is None else state.raw
+
+
+def set_numpy_state(state: Any) -> None:
+    """Takes what `numpy_words` or `np.random.get_state` gave."""
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    if type(state) is not bytes:
+        np.random.set_state(state)
+    elif _numpy_fields.raw == _without_reserve and (memory := _state_of(bits)) is not None:
+        with bits.lock:
+            memory.raw = state
+    else:
+        words: Any = ("MT19937", _WORDS.unpack_from(state), *_POSITION.unpack_from(state, _WORDS.size))
+        np.random.set_state(words)
+
+
 def seed_python_and_numpy(seed: int) -> None:
     """As `random.seed(seed)` and `np.random.seed([high word, low word, 1])`.
 

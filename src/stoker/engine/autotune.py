@@ -32,10 +32,8 @@ _START_SECONDS = 0.05
 class ChosenWorkers(int):
     """What "auto" came to. It stays marked in a loader that a framework rebuilds from its attributes."""
 
-    #: The ranks on this machine at the time. Lightning starts the others after rank 0 has made its loader.
-    local_ranks: int
-
     def __init__(self, workers: int) -> None:
+        #: The ranks on this machine now. Lightning starts the others after rank 0 has made its loader.
         self.local_ranks = local_world_size()
 
     def is_outdated(self) -> bool:

@@ -51,11 +51,8 @@ def _is_out_of_memory(error: BaseException) -> bool:
 def located(error: BaseException, where: str) -> BaseException:
     """The same exception, saying where it happened. One that would end a `for` loop is changed."""
     if isinstance(error, StopIteration | StopAsyncIteration):
-        cause, error = (
-            error,
-            RuntimeError(f"{error!r} was raised, which would have ended the epoch silently."),
-        )
-        error.__cause__ = cause
+        stop = RuntimeError(f"{error!r} was raised, which would have ended the epoch silently.")
+        stop.__cause__, error = error, stop
     if out_of_memory(error):
         where = f"Out of memory: try a smaller batch_size, num_workers or prefetch_factor. {where}"
     # A note would do, but logs print `str(error)`, which leaves notes out.

@@ -28,7 +28,7 @@ class StreamPosition(NamedTuple):
 
     step: int = 0
     ended: bool = False
-    #: None in a result or in news for other ranks, if it is the one that they know.
+    #: None in a result from another process, if it is the one that was sent before.
     snapshot: Snapshot | None = None
     #: A checksum of the latest sample, which shows whether a replay has come to the same place.
     digest: int | None = None
@@ -47,16 +47,16 @@ class Task(NamedTuple):
     loader_seed: int | None
     #: None for a stream.
     indices: Any
+    #: Where a stream begins, in the first task that its worker gets.
+    start: StreamPosition | None = None
+    #: For the `set_epoch` of a persistent worker's copy of the stream, which the trainer cannot reach.
+    epoch_to_tell: int | None = None
     #: Where to look for a replacement of a failed sample.
     fallback_indices: Sequence[Any] = ()
     #: Set once workers have died on the task: read sample by sample, so that a death names one.
     per_sample: bool = False
     #: The places in `indices` of samples that are known to kill their worker, each with its error message.
     fatal_samples: tuple[tuple[int, str], ...] = ()
-    #: Where a stream begins, in the first task that its worker gets.
-    start: StreamPosition | None = None
-    #: For the `set_epoch` of a persistent worker's copy of the stream, which the trainer cannot reach.
-    epoch_to_tell: int | None = None
 
     def listed(self) -> Any:
         return self.indices.tolist() if type(self.indices) is np.ndarray else self.indices

@@ -33,7 +33,6 @@ class IndexCursor(Cursor[tuple[int, frozenset[int]]]):
         super().__init__(epoch, seed, (saved.get("position", 0), frozenset(saved.get("ahead", ()))))
         self.order, self._job, self._batching = order, job, order.batching
         self._next, self._step = self.taken[0], self._batching.units_a_step
-        self._is_alone = self._batching.ranks.size == 1
         self._turns = itertools.cycle(range(max(job.num_workers, 1)))
         self._replaces = job.on_error == "replace" or job.refills
 
@@ -45,9 +44,9 @@ class IndexCursor(Cursor[tuple[int, frozenset[int]]]):
         while number in self.taken[1] or number < self.taken[0]:
             number += self._step
         units = order.read(number, self._step)
-        if not self._is_alone and isinstance(batching.source, ComputedSampler):
+        if batching.ranks.size > 1 and isinstance(batching.source, ComputedSampler):
             units = batching.source.by_lane(units, number, self.epoch)
-        if not self._is_alone or len(units) < self._step:
+        if batching.ranks.size > 1 or len(units) < self._step:
             units = batching.share(units, order.head)
             if not len(units):
                 return None
@@ -56,7 +55,7 @@ class IndexCursor(Cursor[tuple[int, frozenset[int]]]):
         seed = None if self.seed is None else derive_seed(self.seed, self.epoch, number, batching.seed_rank)
         worker = load.index(min(load)) if load else next(self._turns)
         fallbacks = self._fallbacks(indices) if self._replaces else ()
-        return Task(self.run, number, worker, seed, self.epoch, self.seed, indices, fallbacks)
+        return Task(self.run, number, worker, seed, self.epoch, self.seed, indices, None, None, fallbacks)
 
     def _fallbacks(self, indices: Any) -> Sequence[Any]:
         source, head = self._batching.source, self.order.head

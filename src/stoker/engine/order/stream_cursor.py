@@ -25,7 +25,9 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         #: After each worker's latest result, from where another worker could take over.
         self._received = [self.taken[job.rank, worker] for worker in workers]
         self._issued = [position.step for position in self._received]
-        self._unstarted = set(workers)
+        self._live = [worker for worker in workers if not self._received[worker].ended]
+        #: Where each worker begins, until a task has told it.
+        self._starts = dict(enumerate(self._received))
         self._numbers = itertools.count()
         self._snapshot_at: Callable[[int], Snapshot | None] | None = None
         self.sharded = ItemsDigest()
@@ -33,31 +35,32 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
             self.worker_seed = self.worker_seeds[job.rank] or 0  # A replay draws what the first reading did.
 
     def issue(self, load: Sequence[int] | None) -> Task | None:
-        live = [worker for worker, position in enumerate(self._received) if not position.ended]
-        if not live:
+        if not (live := self._live):
             return None
-        worker, rank = min(live, key=(load or self._issued).__getitem__), self.job.rank
-        seed = None if self.seed is None else derive_seed(self.seed, self.epoch, "stream", rank, worker)
-        task = Task(self.run, next(self._numbers), worker, seed, self.epoch, self.seed, None)
+        worker = live[0] if len(live) == 1 else min(live, key=(load or self._issued).__getitem__)
         self._issued[worker] += 1
-        return self.for_worker(task) if self._unstarted else task
+        own, epoch, start = self.seed, self.epoch, self._starts.pop(worker, None)
+        seed = None if own is None else derive_seed(own, epoch, "stream", self.job.rank, worker)
+        return Task(self.run, next(self._numbers), worker, seed, epoch, own, None, start, self._to_tell)
 
     def restart(self, worker: int) -> bool:
-        self._unstarted.add(worker)
-        return not self._received[worker].ended
+        self._starts[worker] = self._received[worker]
+        return worker in self._live
 
     def for_worker(self, task: Task) -> Task:
-        start = self._received[task.worker] if task.worker in self._unstarted else None
-        self._unstarted.discard(task.worker)
-        return task._replace(start=start, epoch_to_tell=self._to_tell)
+        return task._replace(start=self._starts.pop(task.worker, None))
 
     def receive(self, task: Task, result: Result) -> None:
         known, position = self._received[task.worker], result.position
-        if position is None:  # The task has failed outside the stream.
+        if known.ended:
+            position = known
+        elif position is None:  # The task has failed outside the stream.
             position = known._replace(step=known.step + 1, digest=None)
-        if position.snapshot is None:
+        elif position.snapshot is None:
             position = position._replace(snapshot=known.snapshot)
-        result.position = self._received[task.worker] = known if known.ended else position
+        result.position = self._received[task.worker] = position
+        if position.ended and not known.ended:
+            self._live.remove(task.worker)
         self._snapshot_at = result.snapshot_at
         if result.sharded and result.error is None:
             result.error = self.disagreement(result.sharded)

@@ -43,21 +43,22 @@ class Generators:
         self._job, self.kind = job, kind
         #: Stands in for torch's global generator in threads and in fused batches.
         self.private = torch.Generator()
-        #: Those of the dataset, its transforms and its collator, by path, and each with its seed's label.
+        #: Those of the dataset, its transforms and its collator, by path, and the label of each one's seed.
         self._owned: dict[str, Any] = {}
-        self._labelled: list[tuple[Any, str]] = []
+        self._labels: dict[str, str] = {}
         self._found_for = -1
         #: Generators that nothing seeds, by path, each with its fingerprint: a draw deserves a warning.
-        self.watched: dict[str, tuple[Any, Any]] = {}
+        self._watched: dict[str, tuple[Any, Any]] = {}
 
     def watch_across(self, initialise: Callable[[], object]) -> None:
         """Watch the copies in this process that `initialise` does not reseed."""
-        before = _with_fingerprints(Search({"dataset": self._job.dataset}).generators)
+        before = {path: fingerprint(one) for path, one in self._of_dataset().items()}
         initialise()
-        after = _with_fingerprints(Search({"dataset": self._job.dataset}).generators) if before else {}
-        self.watched = {
-            path: one for path, one in after.items() if path in before and before[path][1] == one[1]
-        }
+        after = _with_fingerprints(self._of_dataset()) if before else {}
+        self._watched = {path: (one, now) for path, (one, now) in after.items() if before.get(path) == now}
+
+    def _of_dataset(self, enter: Callable[[str, Any], bool] | None = None) -> dict[str, Any]:
+        return Search({"dataset": self._job.dataset}, enter).generators
 
     def run(self, load: Callable[[Task, Result], None], task: Task, result: Result) -> None:
         """Call `load`, and leave the generators that the trainer may draw from too as they were."""
@@ -73,30 +74,25 @@ class Generators:
             load(task, result)
         else:
             self._borrow(load, task, result)
-            if (
-                (is_first or self._search.is_outdated())
-                and self._find_new(is_first)
-                and not self._job.is_stream
-            ):
+            has_new = (is_first or self._search.is_outdated()) and self._find_new(is_first)
+            if has_new and not self._job.is_stream:
                 result.batch, result.size, result.failures = None, 0, ()
                 self._borrow(load, task, result)
-        if self.watched:
-            drawn = [path for path, (one, before) in self.watched.items() if fingerprint(one) != before]
-            result.warnings += tuple(
-                (_SHARED if self.kind == "threads" else _COPIED).format(path=p) for p in drawn
-            )
-            self.watched = {}
+        while self._watched:
+            one, before = self._watched.pop(path := next(iter(self._watched)))
+            if fingerprint(one) != before:
+                result.warnings += ((_SHARED if self.kind == "threads" else _COPIED).format(path=path),)
 
     def _borrow(self, load: Callable[[Task, Result], None], task: Task, result: Result) -> None:
         trainers = GlobalStates() if self.kind == "inline" else None
-        owned = [get_state(generator) for generator, _ in self._labelled] if self._labelled else ()
+        owned = [(one, get_state(one)) for one in self._owned.values()] if self._owned else ()
         try:
             load(task, result)
         finally:
             if trainers:
                 trainers.restore()
-            for place, state in enumerate(owned):
-                set_state(self._labelled[place][0], state)
+            for generator, state in owned:
+                set_state(generator, state)
 
     def seed(self, seed: int | None) -> None:
         if seed is None:
@@ -105,8 +101,8 @@ class Generators:
             self.private.manual_seed(seed)
             return
         seed_globals(seed)
-        for generator, label in self._labelled:
-            seed_generator(generator, derive_seed(seed, label))
+        for path, generator in self._owned.items():
+            seed_generator(generator, derive_seed(seed, self._labels[path]))
 
     def _find(self) -> None:
         job = self._job
@@ -114,14 +110,12 @@ class Generators:
         owned = self._search.generators
         if job.is_stream and owned:
             # A stream's workers often draw alike on purpose, to agree on the order that they then split.
-            ordering = Search({"dataset": job.dataset}, _enter_no_transform).generators.values()
+            ordering = self._of_dataset(_enter_no_transform).values()
             owned = {path: one for path, one in owned.items() if one not in ordering}
         # Generators that start alike get one seed: that is how some pair an image with its mask.
         first_alike: dict[Any, str] = {}
-        self._labelled = [
-            (one, first_alike.setdefault(fingerprint(one), path)) for path, one in owned.items()
-        ]
-        self._owned, self.watched = owned, _with_fingerprints(owned) if self.kind == "threads" else {}
+        self._labels = {path: first_alike.setdefault(fingerprint(one), path) for path, one in owned.items()}
+        self._owned, self._watched = owned, _with_fingerprints(owned) if self.kind == "threads" else {}
 
     def _find_new(self, is_first: bool) -> bool:
         """Whether loading a batch has made generators, whose draws `seed` has then missed."""
@@ -134,15 +128,14 @@ class Generators:
     @property
     def seeded(self) -> list[Any]:
         """The generators that `seed` sets."""
-        return (
-            [self.private] if self.kind == "threads" else [*GLOBAL_GENERATORS.values(), *self._owned.values()]
-        )
+        owned = self._owned.values()
+        return [self.private] if self.kind == "threads" else [*GLOBAL_GENERATORS.values(), *owned]
 
     def unseeded(self, is_seeded: bool) -> dict[str, Any]:
         """The generators that run on from batch to batch, and that this worker may set, by name."""
         if self.kind == "threads":
             return {} if is_seeded else {"torch": self.private}
-        return Search({"dataset": self._job.dataset}).generators | ({} if is_seeded else GLOBAL_GENERATORS)
+        return self._of_dataset() | ({} if is_seeded else GLOBAL_GENERATORS)
 
 
 def _with_fingerprints(generators: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

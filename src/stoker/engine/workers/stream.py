@@ -85,7 +85,6 @@ class StreamReader:
         self._result: Result | None = None
         self._before_draws: list[Any] = []
         self._sharded: list[int] = []
-        self._is_checked = not self._repeats
 
     def read(self, task: Task, result: Result) -> tuple[list[Any], tuple[()]]:
         """The samples of the next batch: none when the stream has ended."""
@@ -106,9 +105,10 @@ class StreamReader:
             self._seconds_to_snapshot -= perf_counter() - started
             if self._seconds_to_snapshot <= 0 or result.failures:
                 self._take_snapshot()
-            snapshot, digest = None if self._snapshot is known else self._snapshot, self._digest(samples)
-            result.position = StreamPosition(self._step, self._ended, snapshot, digest, self._raised)
-            result.snapshot_at = self._snapshot_at if self._generators.kind == "inline" else None
+            kind, snapshot, digest = self._generators.kind, self._snapshot, self._digest(samples)
+            sent = None if kind == "processes" and snapshot is known else snapshot
+            result.position = StreamPosition(self._step, self._ended, sent, digest, self._raised)
+            result.snapshot_at = self._snapshot_at if kind == "inline" else None
             self._result = None
         return samples, ()
 
@@ -228,14 +228,14 @@ class StreamReader:
 
     def _digest(self, samples: list[Any]) -> int | None:
         """Only a replay needs it. Other ranks may hear of a snapshot late, and then replay too."""
-        may_be_replayed = self._snapshot.step < self._step or self._job.distributed
-        return digest_of(samples[-1]) if samples and may_be_replayed and self._is_checked else None
+        if self._repeats or self._status[UNREPEATABLE] == self._task.run or not samples:
+            return None
+        return digest_of(samples[-1]) if self._snapshot.step < self._step or self._job.distributed else None
 
     def _note_state(self, has_state: bool) -> None:
         self._has_state = has_state
         is_repeatable = has_state or self._repeats or has_shuffle_buffer(self._job.dataset)
         self._status[UNREPEATABLE] = 0 if is_repeatable else self._task.run
-        self._is_checked = is_repeatable and not self._repeats
 
     def _take_snapshot(self) -> None:
         if self._ended or self._snapshot.step == self._step:
