@@ -31,6 +31,7 @@ _SETTINGS = {
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_kill_idle_workers_interval_ms": "0",  # Ray Data keeps its workers while the others have their turn.
+    "RAY_worker_niceness": "0",  # Or they starve beside other tests.
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "500",
     "no_proxy": "*",

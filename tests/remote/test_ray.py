@@ -6,6 +6,7 @@ import importlib.util
 import itertools
 import os
 import random
+import shutil
 import threading
 import time
 
@@ -18,6 +19,7 @@ from ray_helpers import Counting, Troubled
 
 import stoker
 from benchmarks.remote.ray_cluster import HOST, kill_node, processes_of, ray_cluster
+from stoker import datasets
 from stoker import transforms as T
 from stoker.base.context import allocate_plainly
 from stoker.base.fusion import Unscaled
@@ -63,15 +65,19 @@ def test_a_dataset_that_cannot_travel_is_named(cluster):
 
 
 @pytest.mark.filterwarnings("ignore:DataLoader worker")
-def test_errors_name_the_node_a_fatal_sample_is_found_and_a_hang_times_out(cluster):
-    batches = [[0, 1, 4], [2]]
+def test_a_sample_that_kills_its_actor_is_named(cluster):
+    with pytest.raises(RuntimeError, match=r"was lost on the Ray node .* while loading sample 2"):
+        list(on_ray(Troubled(), 1, batch_sampler=[[0, 2, 4]], max_restarts=1))
+
+
+def test_a_missing_file_names_the_node_and_a_hang_times_out(cluster):
+    batches = [[0, 1, 4]]
     loader = on_ray(Troubled(), 1, batch_sampler=batches, on_error="skip", persistent_workers=True)
     assert [indices.tolist() for indices, _ in loader] == [[0, 4]]
-    missing, fatal = loader.errors
+    (missing,) = loader.errors
     story = "\n".join(missing.exception.__notes__)
     assert missing.exception.filename == "/no such folder/1.jpg"
     assert f"({HOST}, id " in story and "cannot see this file" in story
-    assert fatal.index == 2 and "ended 3 workers in a row" in str(fatal.exception)
 
     batches[:], loader.timeout = [[0], [4, 3]], 2
     iterator = iter(loader)
@@ -95,6 +101,7 @@ def test_a_stream_outlives_its_actor_and_the_scripts_own_code_draws_as_it_does_h
     batches = iter(on_ray(Counting(), 8, **options))
     first = next(batches)
     assert type(first) is Batch and first.large.numpy().flags.writeable
+    assert first.pid in {process.pid for process in processes_of(cluster[1])}  # Not on the trainer's node.
     psutil.Process(first.pid).kill()
     with pytest.warns(RuntimeWarning, match="was lost on the Ray node"):
         rest = list(batches)
@@ -111,10 +118,10 @@ def test_a_node_that_cannot_run_an_actor_is_named_at_once(cluster, monkeypatch):
         def __init__(self, *_):
             raise ModuleNotFoundError("No module named 'stoker'")
 
-        def node(self, *_):
+        def name(self, *_):
             pass
 
-        start = run = node
+        start = run = name
 
     monkeypatch.setattr(executor, "_RemoteActor", ray.remote(num_cpus=0)(Broken))
     with pytest.raises(RuntimeError, match=r"(?s)cannot start on the Ray node.*No module named 'stoker'"):
@@ -135,10 +142,11 @@ def test_workers_are_dealt_by_the_nodes_cpus(cluster):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
-def test_images_are_finished_wherever_they_lie_unless_a_device_will(cluster, dtype):
+@pytest.mark.parametrize("size", [(96, 128), (299, 33), (1, 1)])
+def test_images_are_finished_wherever_they_lie_unless_a_device_will(cluster, dtype, size):
     from stoker.engine.workers.ray.messages import pack, unpack
 
-    pixels = torch.arange(256, dtype=torch.uint8).repeat(2, 3, 50, 1)
+    pixels = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (2, 3, *size), np.uint8))
     images = Unscaled(pixels, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), dtype)
     message = pack({"views": (images,)})
     mean, std = (torch.tensor(each)[:, None, None] for each in (images.mean, images.std))
@@ -199,3 +207,29 @@ def test_leaving_the_cluster_under_a_loader_is_an_error_and_no_hang(cluster):
     with pytest.raises(RuntimeError, match=r"ray\.shutdown\(\) has ended"):
         list(batches)
     assert not ray.is_initialized()
+
+
+@pytest.mark.parametrize("kind", ["records", "packed", "tokens", "shards", "cached photos"])
+def test_a_dataset_needs_nothing_of_the_trainers_machine_but_its_files(cluster, tmp_path, kind):
+    from stoker.engine.workers.ray.messages import pack, unpack
+
+    (files := tmp_path / "files").mkdir()
+    (files / "a.jsonl").write_text("".join(f'{{"input_ids": {[n] * n}}}\n' for n in range(1, 9)))
+    np.save(files / "a.npy", np.arange(64, dtype=np.uint16))
+    Image.new("RGB", (8, 8), "red").save(files / "a.jpg")
+    datasets.write_shards([{"cls": n} for n in range(8)], files / "%d.tar", progress=False)
+    index = {"index_dir": tmp_path / "index"}
+    records = datasets.RecordDataset(files / "a.jsonl", **index)
+    dataset = {
+        "records": lambda: records,
+        "packed": lambda: datasets.PackedDataset(records, 16, **index),
+        "tokens": lambda: datasets.TokenDataset(files / "a.npy", 8),
+        "shards": lambda: datasets.TarShards(files / "0.tar", fields=["cls"]),
+        "cached photos": lambda: datasets.FileDataset([files / "a.jpg"], transform=T.ToTensor(), cache="1MB"),
+    }[kind]()
+    expected, message = list(stoker.DataLoader(dataset)), pack(dataset)
+    shutil.rmtree(tmp_path / "index")
+    same(list(stoker.DataLoader(unpack(message, allocate_plainly))), expected)
+    shutil.rmtree(files)
+    with pytest.raises(FileNotFoundError, match=r"files.(a\.|0\.tar)"):  # The actor adds the node to this.
+        list(stoker.DataLoader(unpack(message, allocate_plainly)))

@@ -52,14 +52,14 @@ class _PublishedStatus(list[int]):
 class Actor:
     def __init__(self, number: int, key: str) -> None:
         self._number, self._status = number, _PublishedStatus(key)
-        self._node = ray.get_runtime_context().get_node_id()
-        self._name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()}, id {self._node[:8]})"
+        node = ray.get_runtime_context().get_node_id()
+        self._name = f"{socket.gethostname()} ({ray.util.get_node_ip_address()}, id {node[:8]})"
         self._pool = BufferPool(shared=False)
         self._start_error: BaseException | None = None
         self._busy_since: float | None = None
 
-    def node(self) -> tuple[str, str]:
-        return self._node, self._name
+    def name(self) -> str:
+        return self._name
 
     def start(self, message: Message, base_seed: int, folder: str) -> bool:
         with suppress(OSError):  # Relative paths mean what they mean to the trainer, where that can be.

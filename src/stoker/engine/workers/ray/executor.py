@@ -36,10 +36,11 @@ class _Handle:
     actor: Any
     #: Where the actor publishes its status.
     key: str
-    #: The id and the name of its node: at first of the one that it was sent to.
-    node: tuple[str, str]
-    #: Ray's references to the actor's own word on its node, and to the end of its start.
-    told_node: Any
+    #: The id of its node, and what to call that in messages.
+    node: str
+    name: str
+    #: Ray's references to a fuller name, and to the end of the actor's start.
+    told_name: Any
     started: Any
     #: The tasks that it has, oldest first.
     tasks: deque[Expected] = field(default_factory=deque)
@@ -68,10 +69,11 @@ class RayExecutor(Executor):
     def _start(self, number: int, nodes: list[str]) -> _Handle:
         self._starts += 1
         key, node = f"{self._prefix}/{self._starts}", nodes[(self._first + number) % len(nodes)]
-        placement = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        # Ray would ignore a soft wish of an actor that reserves nothing.
+        placement = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         actor = _RemoteActor.options(scheduling_strategy=placement).remote(number, key)
-        told_node, started = actor.node.remote(), actor.start.remote(*self._arguments)
-        return _Handle(actor, key, (node, f"with id {node[:8]}"), told_node, started)
+        told_name, started = actor.name.remote(), actor.start.remote(*self._arguments)
+        return _Handle(actor, key, node, f"with id {node[:8]}", told_name, started)
 
     def _check_session(self) -> None:
         if cluster.session() != self._session:
@@ -103,26 +105,22 @@ class RayExecutor(Executor):
         handle.tasks.popleft()
         if not handle.has_answered:
             handle.has_answered = True
-            self._node(handle)
+            _node_name(handle)
         return (outcome,)
 
     def _exit(self, number: int, error: Exception) -> WorkerExit:
         handle = self._handles[number]
         handle.is_lost = True
         _await_verdict(handle.actor, error)
-        node, name = self._node(handle)
+        name = _node_name(handle)
         if getattr(error, "actor_init_failed", False):
             raise RuntimeError(
                 f"DataLoader worker {number} cannot start on the Ray node {name}. "
                 f"Each node needs the trainer's versions of Stoker and torch. Ray says: {error}"
             ) from error
-        if not cluster.is_alive(node):
+        if not cluster.is_alive(handle.node):
             return WorkerExit(number, -1, f"was lost with the Ray node {name}", with_machine=True)
         return WorkerExit(number, -1, f"was lost on the Ray node {name} ({type(error).__name__})")
-
-    def _node(self, handle: _Handle) -> tuple[str, str]:
-        handle.node = _if_done(handle.told_node, handle.node)
-        return handle.node
 
     def _published(self, handle: _Handle) -> tuple[WorkerStatus, str]:
         words, stack = json.loads(ray_store.get(handle.key) or '[[], ""]')
@@ -144,7 +142,7 @@ class RayExecutor(Executor):
 
     def stack(self, worker: int) -> str:
         handle = self._handles[worker]
-        return f"On the Ray node {self._node(handle)[1]}:\n{self._published(handle)[1]}"
+        return f"On the Ray node {_node_name(handle)}:\n{self._published(handle)[1]}"
 
     def restart(self, worker: int) -> None:
         _forget_tasks(self._handles[worker])
@@ -165,6 +163,11 @@ class RayExecutor(Executor):
         self._handles, self._arguments, self._events = [], (None, 0, ""), SimpleQueue()
 
 
+def _node_name(handle: _Handle) -> str:
+    handle.name = _if_done(handle.told_name, handle.name)
+    return handle.name
+
+
 def _forget_tasks(handle: _Handle) -> None:
     handle.is_lost = True
     while handle.tasks:
@@ -177,7 +180,7 @@ def _await_verdict(actor: Any, error: Exception) -> None:
     while isinstance(error, ray.exceptions.ActorUnavailableError) and time.monotonic() < deadline:
         time.sleep(_PING_SECONDS)
         try:
-            ray.get(actor.node.remote(), timeout=_VERDICT_SECONDS)
+            ray.get(actor.name.remote(), timeout=_VERDICT_SECONDS)
         except ray.exceptions.RayError as newer:
             error = newer
         else:

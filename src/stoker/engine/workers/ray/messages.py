@@ -1,5 +1,6 @@
 """The job on its way to an actor, and a result on its way back."""
 
+import functools
 import io
 import pickle
 from typing import Any
@@ -68,17 +69,24 @@ def unpack(message: Message, allocate: Allocate, scale: bool = False) -> Any:
 
 
 def scaled(images: Unscaled, allocate: Allocate) -> torch.Tensor:
-    """What `images.scale` gives, on one core, and by the plane, which stays in the processor's cache."""
+    """What `images.scale` gives, on one core. Looking up two pixels at once is quicker than computing."""
+    count, channels = images.pixels.shape[:2]
     batch = allocate(images.pixels.shape, images.dtype)
-    is_plain = images.dtype is torch.float32
-    means, stds = np.array([images.mean, images.std], np.float32)
-    for pixels, image in zip(images.pixels.numpy(), batch, strict=True):
-        values = image.numpy() if is_plain else np.empty(pixels.shape, np.float32)
-        for levels, plane, mean, std in zip(pixels, values, means, stds, strict=True):
-            plane[:] = levels
-            plane /= 255
-            plane -= mean
-            plane /= std
-        if not is_plain:
-            image.copy_(torch.from_numpy(values))
+    levels = images.pixels.reshape(count, channels, -1).numpy()
+    values = batch.view(count, channels, -1, 1).view(torch.uint8).numpy()
+    pairs, width = levels.shape[2] // 2, images.dtype.itemsize
+    for channel, table in enumerate(_pair_tables(images.mean, images.std, images.dtype)):
+        for plane, out in zip(levels[:, channel], values[:, channel], strict=True):
+            paired = out[: 2 * pairs].reshape(pairs, 2 * width)
+            table.take(plane[: 2 * pairs].view(np.uint16), 0, paired, "wrap")  # The default mode copies.
+        odd = levels[:, channel, 2 * pairs :].astype(np.uint16) * 0x101
+        values[:, channel, 2 * pairs :] = table[odd, :width]
     return batch
+
+
+@functools.lru_cache(8)
+def _pair_tables(mean: tuple[float, ...], std: tuple[float, ...], dtype: torch.dtype) -> Bytes:
+    """For each channel and each two levels, the bytes of their two values."""
+    levels = torch.from_numpy(np.arange(1 << 16, dtype=np.uint16).view(np.uint8))
+    levels = levels.view(1, -1, 2).repeat(len(mean), 1, 1)
+    return Unscaled(levels, mean, std, dtype).scale(levels).view(torch.uint8).numpy()
