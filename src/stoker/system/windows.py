@@ -91,8 +91,9 @@ def write_at(fd: int, pieces: Sequence[Any], offset: int) -> int:
 
 
 def lock_byte(fd: int, byte: int, *, shared: bool = False, wait: bool = True) -> bool:
+    """Never shared: that is granted despite an exclusive lock, if one handle is a copy of the other."""
     # Waiting in the system would hold up every call on the shared file, the holder's unlocking too.
-    flags = win32.LOCKFILE_FAIL_IMMEDIATELY | win32.LOCKFILE_EXCLUSIVE_LOCK * (not shared)
+    flags = win32.LOCKFILE_FAIL_IMMEDIATELY | win32.LOCKFILE_EXCLUSIVE_LOCK
     while True:
         try:
             win32.LockFileEx(msvcrt.get_osfhandle(fd), flags, 0, 1, 0, win32.Overlapped(offset=_LOCKS + byte))
