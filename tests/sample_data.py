@@ -144,7 +144,8 @@ def write_scans(root):
     colours = ["SC_rgb_jpeg_dcmtk", "SC_rgb_rle_2frame"]
     examples = [f"examples_{kind}" for kind in ("palette", "rgb_color", "ybr_color")]
     for name in ["CT_small", *encodings, *colours, *examples]:
-        shutil.copy(shipped("pydicom", f"data/test_files/{name}.dcm"), place(root / f"dicom/{name}.dcm"))
+        if (path := shipped("pydicom", f"data/test_files/{name}.dcm")).exists():  # 3.0.0 has no examples.
+            shutil.copy(path, place(root / f"dicom/{name}.dcm"))
 
 
 def write_sample_data(root):

@@ -35,7 +35,9 @@ def test_voc_segmentation_lowers_the_loss(sample_data):
 def test_dicom_batches_every_scan(sample_data):
     pytest.importorskip("pydicom")
     batches, scans = run("dicom", sample_data / "dicom"), len(list(sample_data.glob("dicom/*.dcm")))
-    assert [batch.shape for batch in batches] == [(8, 1, 128, 128), (scans - 8, 1, 128, 128)]
+    assert [batch.shape for batch in batches] == [
+        (min(scans - n, 8), 1, 128, 128) for n in range(0, scans, 8)
+    ]
     assert all(scan.std() > 0.01 for batch in batches for scan in batch)
 
 

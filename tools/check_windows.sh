@@ -6,7 +6,7 @@ set -eu
 cd "$(dirname "$0")/.."
 mkdir -p "${BUILD:=build/windows}"
 build=$(cd "$BUILD" && pwd)
-packages=$build/packages
+packages=$build/site-packages # Under any other name, Hypothesis would parse all of them.
 
 export WINEPREFIX="$build/prefix" WINEDEBUG=-all
 # NumPy needs more of the C library than Wine's has, and conda-forge's Python brings Microsoft's.

@@ -56,7 +56,9 @@ def test_a_step_has_the_values_and_strides_of_torchs_arithmetic(name, library):
     ours, usage = in_task(results)
     with plain_path():
         same = ours == results()
-    assert same and not usage.mismatches and not usage.failures
+    assert same and not usage.failures
+    # The oldest torchvision resizes some layouts otherwise. Stoker notices, and leaves the step to it.
+    assert not usage.mismatches or (torchvision.__version__ < "0.22" and name in ("bilinear", "bicubic"))
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, torch.Tensor.contiguous, tv_tensors.Image])

@@ -53,8 +53,8 @@ def local_error():
         lambda: IndexError(),
         lambda: FileNotFoundError(2, "No such file", "a.jpg"),
         lambda: UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
-        lambda: Picky(4, where="here"),
-        local_error,
+        pytest.param(lambda: Picky(4, where="here"), marks=pytest.mark.fork),
+        pytest.param(local_error, marks=pytest.mark.fork),
     ],
 )
 def test_the_users_own_exception_arrives_with_the_index(make, home):
@@ -94,11 +94,13 @@ def test_a_failing_worker_init_fn_is_reported(home):
         list(stoker.DataLoader(range(4), worker_init_fn=lambda worker: 1 / 0, **HOMES[home]))
 
 
+@pytest.mark.fork
 def test_a_sample_that_cannot_be_pickled_is_named():
     with pytest.raises(TypeError, match="sample 2"):
         list(stoker.DataLoader([0, 1, threading.Lock(), 3], 2, num_workers=1, collate_fn=list))
 
 
+@pytest.mark.plain_pickle
 def test_what_spawn_cannot_pickle_is_named():
     dataset = Noisy(4)
     with pytest.raises(Exception, match="collate_fn cannot be pickled"):

@@ -84,6 +84,7 @@ def test_threads_may_share_one_iterator(home):
 
 
 @pytest.mark.parametrize("home", ["threads", "processes"])
+@pytest.mark.fork
 def test_closing_from_another_thread_ends_a_wait(home):
     release = threading.Event()
     loader = stoker.DataLoader(range(1), collate_fn=lambda _: release.wait(60), **HOMES[home])
@@ -129,6 +130,7 @@ def test_a_large_batch_is_no_view():
 
 
 @pytest.mark.parametrize("home", HOMES)
+@pytest.mark.fork
 def test_a_frozen_exception_arrives(home):
     @dataclasses.dataclass(frozen=True)
     class Frozen(Exception):
