@@ -142,6 +142,7 @@ class Stats:
 
 
 def report(recorder: StatsRecorder, dataset: Any, num_workers: int) -> Stats:
+    total = recorder.total
     if recorder.draws is False and recorder.owns_generator is None:  # Too slow a search for every epoch.
         recorder.owns_generator = bool(Search({"dataset": dataset}).generators)
     return Stats(
@@ -149,16 +150,16 @@ def report(recorder: StatsRecorder, dataset: Any, num_workers: int) -> Stats:
         batches=recorder.batches,
         seconds=recorder.latest - recorder.started,
         waiting_seconds=recorder.waiting,
-        stages=dict.fromkeys(get_args(Stage), 0.0) | recorder.total.seconds,
-        slowest=tuple(SlowSample(spent, index, path_of(dataset, index)) for spent, index in recorder.slowest),
-        cache_hits=recorder.total.cache_hits,
-        cache_misses=recorder.total.cache_misses,
+        stages=dict.fromkeys(get_args(Stage), 0.0) | total.seconds,
+        slowest=tuple(SlowSample(spent, index, path_of(dataset, index)) for spent, index in total.slowest),
+        cache_hits=total.cache_hits,
+        cache_misses=total.cache_misses,
         restarts=recorder.restarts,
-        retries=recorder.total.retries,
+        retries=total.retries,
         errors=len(recorder.errors),
         num_workers=num_workers,
         cpus=recorder.cpus or usable_cpus(),
         startup_seconds=recorder.startup,
-        usage=copy.deepcopy(recorder.total.used()),
+        usage=copy.deepcopy(total.used()),
         cacheable=recorder.draws is False and not recorder.owns_generator,
     )

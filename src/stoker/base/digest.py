@@ -56,13 +56,14 @@ def is_name(item: Any) -> bool:
 
 
 def _excerpt(value: Any, most: int, depth: int) -> Any:
+    if isinstance(value, torch.Tensor):
+        if value.layout is not torch.strided or value.is_nested or value.is_meta:
+            return None
+        return (value if value.ndim == 1 else value.reshape(-1))[:: value.numel() // most + 1].tolist()
     if isinstance(value, str | bytes):
         return value[: 16 * most], value[-16 * most :]
     if isinstance(value, int | float | np.number | PurePath):
         return str(value)
-    if isinstance(value, torch.Tensor):
-        is_dense = value.layout is torch.strided and not (value.is_nested or value.is_meta)
-        return value.reshape(-1)[:: value.numel() // most + 1].tolist() if is_dense else None
     if isinstance(value, np.ndarray):
         return _excerpt(value.flat[:: value.size // most + 1].tolist(), most, 1)
     if depth and isinstance(value, list | tuple | Mapping):

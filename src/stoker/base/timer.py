@@ -23,8 +23,8 @@ class StageTimer:
     def __init__(self) -> None:
         self.seconds: dict[Stage, float] = {}
         self.cache_hits = self.cache_misses = self.retries = 0
-        #: Seconds and place in the batch of the samples that took longest, slowest first.
-        self.slowest: list[tuple[float, int]] = []
+        #: The samples that took longest, slowest first: seconds, and place in the batch or index.
+        self.slowest: list[tuple[float, Any]] = []
         #: None until something is noted, since most batches of tensors have nothing to note.
         self.usage: Usage | None = None
 
@@ -47,9 +47,9 @@ class StageTimer:
         if other.usage is not None:
             self.used().add(other.usage)
 
-    def note_sample(self, place: int, seconds: float) -> None:
+    def note_sample(self, sample: Any, seconds: float) -> None:
         if len(self.slowest) < SLOWEST_KEPT or seconds > self.slowest[-1][0]:
-            self.slowest = sorted([*self.slowest, (seconds, place)], reverse=True)[:SLOWEST_KEPT]
+            self.slowest = sorted([*self.slowest, (seconds, sample)], key=lambda one: -one[0])[:SLOWEST_KEPT]
 
     @contextmanager
     def stage(self, stage: Stage) -> Iterator[None]:

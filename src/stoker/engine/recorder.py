@@ -1,10 +1,9 @@
 """The running sums behind `loader.stats()`."""
 
 from time import perf_counter
-from typing import Any
 
 from stoker.base.states import plain
-from stoker.base.timer import SLOWEST_KEPT, StageTimer
+from stoker.base.timer import StageTimer
 from stoker.engine.task import Result, SampleError, Task
 
 
@@ -20,7 +19,6 @@ class StatsRecorder:
         self._has_delivered = False
         self.draws: bool | None = None
         self.owns_generator: bool | None = None
-        self.slowest: list[tuple[float, Any]] = []
 
     def note_wait(self, since: float) -> None:
         self.latest = perf_counter()
@@ -35,7 +33,5 @@ class StatsRecorder:
         if result.draws is not None:
             self.draws = self.draws or result.draws
         for seconds, place in result.timer.slowest:
-            is_slow = len(self.slowest) < SLOWEST_KEPT or seconds > self.slowest[-1][0]
-            if is_slow and place < len(task.indices):
-                self.slowest.append((seconds, plain(task.indices[place])))
-                self.slowest = sorted(self.slowest, key=lambda slow: -slow[0])[:SLOWEST_KEPT]
+            if place < len(task.indices):
+                self.total.note_sample(plain(task.indices[place]), seconds)

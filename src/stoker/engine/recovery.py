@@ -36,7 +36,7 @@ class Recovery:
                 f"{story} More than max_restarts={self._config.max_restarts} workers have died in this "
                 "epoch. If memory is short, lower batch_size, num_workers or prefetch_factor."
             )
-        if self._cursor.restart(exit.worker) and status.unrepeatable == self._cursor.run:
+        if self._cursor.restart(exit.worker, lost) and status.unrepeatable == self._cursor.run:
             raise RuntimeError(
                 f"{story} Its stream cannot safely be read again. "
                 "Give its iterator state_dict() and load_state_dict(), and a new worker will take over."
@@ -44,7 +44,7 @@ class Recovery:
         warnings.warn(f"{story} A new worker runs its tasks again.", RuntimeWarning, stacklevel=2)
         self._executor.restart(exit.worker)
         self._stats.restarts += 1
-        return [self._cursor.for_worker(task) for task in lost.values()]
+        return list(lost.values())
 
     def _learn(self, task: Task, place: int, ending: str) -> Task:
         places = self._deaths[task.number]

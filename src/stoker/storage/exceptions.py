@@ -24,12 +24,12 @@ class PicklableError:
             if type(copy) is type(error) and str(copy) == str(error):
                 return with_note, (error, self.note)
         lineage = [(kind.__module__, kind.__qualname__, id(kind)) for kind in type(error).__mro__]
-        arguments = tuple(value if _survives(value) else repr(value) for value in error.args)
-        attributes = {name: value for name, value in vars(error).items() if _survives(value)}
+        arguments = tuple(value if survives_pickling(value) else repr(value) for value in error.args)
+        attributes = {name: value for name, value in vars(error).items() if survives_pickling(value)}
         return _rebuild, (lineage, arguments, attributes, self.note)
 
 
-def _survives(value: Any) -> bool:
+def survives_pickling(value: Any) -> bool:
     try:
         pickle.loads(pickle.dumps(value))
     except Exception:

@@ -43,13 +43,9 @@ class Cursor(ABC, Generic[Position]):
     def receive(self, task: Task, result: Result) -> None:
         """A result has come, perhaps long before its turn."""
 
-    def restart(self, worker: int) -> bool:
-        """A new worker replaces a dead one. True if it must take over the reading of a stream."""
+    def restart(self, worker: int, lost: dict[int, Task]) -> bool:
+        """Prepare a dead worker's tasks for a new one. True if that must take over a stream."""
         return False
-
-    def for_worker(self, task: Task) -> Task:
-        """A task with what its worker needs to know, if that is a new one."""
-        return task
 
     def close(self) -> None:
         self.has_more = None

@@ -30,10 +30,6 @@ _MOST_LISTED = 50_000_000
 _BEYOND_LENGTH = {"index": 1 << 16, "single": 1 << 16, "batch": 1 << 10}
 
 
-def _checksum(units: Any) -> int:
-    return zlib.crc32(repr(plain(list(units))).encode())
-
-
 class Order(ABC):
     """Units by their position in the epoch. It reads the sampler as far as it is asked to."""
 
@@ -123,8 +119,8 @@ class DrawnOrder(Order):
         return generator
 
     def _digest(self, position: int) -> int:
-        following = self.read(position, 1)
-        return _checksum([*self._opening, *following])
+        following = self.read(position, 1)  # First, since it may read the opening too.
+        return zlib.crc32(repr(plain([*self._opening, *following])).encode())
 
     def state(self, position: int) -> State:
         state: State = {"head": len(self.head), "digest": self._digest(position), "rank": self._rank}

@@ -43,12 +43,12 @@ class StreamCursor(Cursor[dict[tuple[int, int], StreamPosition]]):
         seed = None if own is None else derive_seed(own, epoch, "stream", self.job.rank, worker)
         return Task(self.run, next(self._numbers), worker, seed, epoch, own, None, start, self._to_tell)
 
-    def restart(self, worker: int) -> bool:
-        self._starts[worker] = self._received[worker]
+    def restart(self, worker: int, lost: dict[int, Task]) -> bool:
+        if lost:
+            lost[min(lost)] = lost[min(lost)]._replace(start=self._received[worker])
+        else:
+            self._starts[worker] = self._received[worker]
         return worker in self._live
-
-    def for_worker(self, task: Task) -> Task:
-        return task._replace(start=self._starts.pop(task.worker, None))
 
     def receive(self, task: Task, result: Result) -> None:
         known, position = self._received[task.worker], result.position

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -25,8 +24,6 @@ _MOST_BUFFERS_A_TASK = 16
 # A free buffer is given back to the system once this many tasks of each worker have done without it.
 _IDLE_TASKS = 8
 _ALIGNMENT = 64
-# The oldest buffer that fits is lent, so that spare ones become idle.
-_KEY = operator.attrgetter("key")
 
 
 def aligned(size: int) -> int:
@@ -63,7 +60,7 @@ def _count_fork() -> None:
 system.at_fork(before=_count_fork, after_in_parent=_count_fork)
 
 
-@dataclass
+@dataclass(order=True)
 class Buffer:
     key: int
     memory: Bytes
@@ -118,7 +115,7 @@ class BufferPool:
             self._collect()
             free = self._free.values()
             fitting = (held for held in free if size <= len(held.memory) <= 3 * size and held.is_reusable)
-            buffer = min(fitting, key=_KEY, default=None) or self._add(size)
+            buffer = min(fitting, default=None) or self._add(size)  # The oldest, so that spares become idle.
             self._free.pop(buffer.key, None)
             buffer.holders += 1
             self.lent.append(buffer)

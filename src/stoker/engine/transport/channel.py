@@ -47,15 +47,13 @@ class Channel:
 
     def send(self, message: bytes, descriptors: Sequence[int] = ()) -> None:
         description = system.describe_descriptors(descriptors) if descriptors else b""
-        self.unsent += _HEADER.pack(len(message), len(description))
-        self.unsent += message
-        if descriptors:
-            self.unsent += description
-            del self.unsent[: system.send(self.socket, self.unsent, descriptors)]
-        self.flush()
+        self.unsent += _HEADER.pack(len(message), len(description)) + message + description
+        self.flush(descriptors)
 
-    def flush(self) -> None:
+    def flush(self, descriptors: Sequence[int] = ()) -> None:
         try:
+            if descriptors:
+                del self.unsent[: system.send(self.socket, self.unsent, descriptors)]
             while self.unsent:
                 del self.unsent[: self.socket.send(self.unsent)]
         except BlockingIOError:

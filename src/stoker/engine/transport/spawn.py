@@ -19,38 +19,32 @@ from stoker.storage.pickling import TensorPickler
 from stoker.storage.shared import SharedMemory, map_file
 
 
-class SharedArrays:
-    """One copy of a job's large arrays, which all its workers map."""
+class SpawnPayload:
+    """Unpickles as the value it was given, in each process that is started with it."""
 
-    def __init__(self) -> None:
-        self._arrays: list[Bytes] = []  # Kept, or others could come to lie at their addresses.
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        #: One copy of the value's large arrays, which all workers map.
         self._memory: SharedMemory | None = None
+        self._arrays: list[Bytes] = []  # Kept, or others could come to lie at their addresses.
+        #: The latest pickle. Its descriptor must stay open until the process has started.
+        self.pickled: SharedMemory | None = None
 
-    def share(self, arrays: list[Bytes]) -> tuple[SharedMemory, list[slice]]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickled, arrays = split(self._value, _Pickler)
+        self.pickled = SharedMemory(len(pickled))
+        self.pickled.array[:] = np.frombuffer(pickled, np.uint8)
         starts = [0, *itertools.accumulate(aligned(len(array)) for array in arrays)]
         places = [slice(start, start + len(array)) for start, array in zip(starts, arrays, strict=False)]
         if self._memory is None or _identify(arrays) != _identify(self._arrays):
             self._arrays, self._memory = arrays, SharedMemory(starts[-1] or 1)
             for place, array in zip(places, arrays, strict=True):
                 self._memory.array[place] = array
-        return self._memory, places
+        return _unpack, (self.pickled, self._memory, places)
 
 
 def _identify(arrays: list[Bytes]) -> list[tuple[int, int]]:
     return [(address(array), len(array)) for array in arrays]
-
-
-class SpawnPayload:
-    """Unpickles as the value it was given, in a process that is being started."""
-
-    def __init__(self, value: Any, shared: SharedArrays) -> None:
-        self._value, self._shared = value, shared
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        pickled, large = split(self._value, _Pickler)
-        self._pickled = SharedMemory(len(pickled))  # Its descriptor must stay open until the process has it.
-        self._pickled.array[:] = np.frombuffer(pickled, np.uint8)
-        return _unpack, (self._pickled, *self._shared.share(large))
 
 
 class _Pickler(TensorPickler):

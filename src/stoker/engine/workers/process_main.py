@@ -7,7 +7,6 @@ import pickle
 import signal
 import socket
 import time
-from contextlib import suppress
 from typing import Any, cast
 
 import torch
@@ -25,7 +24,7 @@ from stoker.engine.transport.buffers import BufferPool
 from stoker.engine.transport.channel import Channel
 from stoker.engine.workers.status import HANDING_OVER, IDLE, PLACE, Status, WorkerStatus
 from stoker.engine.workers.worker import Worker
-from stoker.storage.exceptions import PicklableError
+from stoker.storage.exceptions import PicklableError, survives_pickling
 from stoker.storage.shared import SharedMemory
 
 #: A worker's status lies in shared memory, where it outlives the worker. Its stack is written after it.
@@ -81,10 +80,7 @@ def _send(task: Task, result: Result, freed: list[int], job: Job, pool: BufferPo
         result.batch, result.size, result.error = None, 0, sendable(located(error, where))
         message, memories = serialize.pack(result, pool)
     header = (task.run, task.number, time.perf_counter() - started, freed, message)
-    try:
-        channel.send(pickle.dumps(header), [memory.fd for memory in memories])
-    except ConnectionError:
-        channel.ended = True
+    channel.send(pickle.dumps(header), [memory.fd for memory in memories])
     for memory in memories:
         memory.close_descriptor()
 
@@ -93,12 +89,12 @@ def _unsendable(task: Task, job: Job) -> str:
     if job.is_stream:
         return f"a batch of the stream in worker {task.worker}"
     for index in task.listed():
-        with suppress(Exception):  # A sample that fails to load is not the one.
+        try:
             sample = job.dataset[index]
-            try:
-                pickle.dumps(sample)
-            except Exception:
-                return f"sample {index!r}"
+        except Exception:
+            continue
+        if not survives_pickling(sample):
+            return f"sample {index!r}"
     return f"what collate_fn made of {name_batch(task.listed())}"
 
 

@@ -18,7 +18,7 @@ from stoker.engine.seeding import derive_seed
 from stoker.engine.task import Result, Task, WorkerExit
 from stoker.engine.transport.channel import Channel
 from stoker.engine.transport.serialize import Mappings
-from stoker.engine.transport.spawn import SharedArrays, SpawnPayload
+from stoker.engine.transport.spawn import SpawnPayload
 from stoker.engine.workers import process_main
 from stoker.engine.workers.executor import Executor
 from stoker.engine.workers.status import PLACE, STARTING
@@ -32,13 +32,13 @@ _DEEPEST_SEARCH = 8
 class _Process:
     """One worker process, and what the trainer holds of it."""
 
-    def __init__(self, context: Any, job: Job, arrays: SharedArrays, number: int, base_seed: int) -> None:
+    def __init__(self, context: Any, job: Job, payload: SpawnPayload, number: int, base_seed: int) -> None:
         self.memory = SharedMemory(process_main.STATUS_SIZE)
         self.status = process_main.status_words(self.memory)
         self.status[PLACE] = STARTING
         self.mappings = Mappings()
         self.channel, end = Channel.open()
-        sent = job if context.get_start_method() == "fork" else SpawnPayload(job, arrays)
+        sent = job if context.get_start_method() == "fork" else payload
         self.process = context.Process(
             target=process_main.serve, args=(end, self.memory, sent, number, base_seed), daemon=True
         )
@@ -50,6 +50,7 @@ class _Process:
                 located(error, _name_unpicklable(job, context.get_start_method()))
             raise
         finally:
+            payload.pickled = None
             end.close()
             self.memory.close_descriptor()
 
@@ -104,7 +105,7 @@ class ProcessExecutor(Executor):
     def __init__(self, config: Config, base_seed: int) -> None:
         job, context = config.job, config.multiprocessing_context or torch.multiprocessing.get_context()
         self._job, self._base_seed, self._context = job, base_seed, context
-        self._restarts, self._arrays = 0, SharedArrays()
+        self._restarts, self._payload = 0, SpawnPayload(job)
         # Another thread may close us, as the main one does when it exits.
         self._lock = threading.RLock()
         self._workers: dict[int, _Process] = {}
@@ -119,7 +120,7 @@ class ProcessExecutor(Executor):
     def _start(self, number: int, seed: int) -> None:
         with self._lock:
             if not self.closed:
-                self._workers[number] = _Process(self._context, self._job, self._arrays, number, seed)
+                self._workers[number] = _Process(self._context, self._job, self._payload, number, seed)
                 self._statuses[number] = self._workers[number].status
 
     def submit(self, task: Task) -> None:
@@ -175,7 +176,7 @@ class ProcessExecutor(Executor):
     def close(self) -> None:
         with self._lock:
             workers, self.closed = self._workers.values(), True
-            self._workers, self._statuses, self._arrays = {}, {}, SharedArrays()
+            self._workers, self._statuses, self._payload = {}, {}, SpawnPayload(None)
         for worker in workers:
             worker.channel.close()
         deadline = time.monotonic() + _JOIN_SECONDS
