@@ -20,6 +20,7 @@ unlock_byte = _system.unlock_byte
 lock_file = _system.lock_file
 unlock_file = _system.unlock_file
 open_file = _system.open_file
+change_time = _system.change_time
 replace_file = _system.replace_file
 
 inheritable = _system.inheritable

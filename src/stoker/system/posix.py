@@ -96,6 +96,11 @@ def open_file(path: str, *, writable: bool = False) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT if writable else os.O_RDONLY, 0o666)
 
 
+def change_time(path: str, status: os.stat_result) -> int:
+    """Moves with any change to a file, even if its modification time is put back."""
+    return status.st_ctime_ns
+
+
 def replace_file(source: str, target: str) -> None:
     """Rename a file, even over one that some process has mapped."""
     os.replace(source, target)

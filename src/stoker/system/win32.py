@@ -10,6 +10,7 @@ assert sys.platform == "win32"
 
 GENERIC_READ, GENERIC_WRITE = 1 << 31, 1 << 30
 FILE_READ_WRITE = 0x12019F
+FILE_READ_ATTRIBUTES = 0x80
 FILE_SHARE_ALL = 7
 OPEN_EXISTING, OPEN_ALWAYS = 3, 4
 FILE_ATTRIBUTE_NORMAL = 0x80
@@ -51,6 +52,7 @@ CreateFile = _function("CreateFileW", HANDLE, LPCWSTR, DWORD, DWORD, c_void_p, D
 DeviceIoControl = _function(
     "DeviceIoControl", BOOL, HANDLE, DWORD, c_void_p, DWORD, c_void_p, DWORD, LPDWORD, _AT, check=False
 )
+GetFileInformationByHandleEx = _function("GetFileInformationByHandleEx", BOOL, HANDLE, INT, c_void_p, DWORD)
 SetEndOfFile = _function("SetEndOfFile", BOOL, HANDLE)
 ReadFile = _function("ReadFile", BOOL, HANDLE, c_void_p, DWORD, LPDWORD, _AT)
 WriteFile = _function("WriteFile", BOOL, HANDLE, c_void_p, DWORD, LPDWORD, _AT)

@@ -127,6 +127,19 @@ def open_file(path: str, *, writable: bool = False) -> int:
     return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 
+def change_time(path: str, status: os.stat_result) -> int:
+    """`st_ctime` is the time of creation here."""
+    times = (ctypes.c_int64 * 5)()  # FILE_BASIC_INFO
+    handle = win32.CreateFile(
+        path, win32.FILE_READ_ATTRIBUTES, win32.FILE_SHARE_ALL, None, win32.OPEN_EXISTING, 0, None
+    )
+    try:
+        win32.GetFileInformationByHandleEx(handle, 0, times, ctypes.sizeof(times))
+    finally:
+        win32.CloseHandle(handle)
+    return int(times[3])
+
+
 def replace_file(source: str, target: str) -> None:
     """A mapped file can be renamed but not removed, so it stays aside until a later call can remove it."""
     with suppress(FileNotFoundError):

@@ -60,7 +60,9 @@ class File(NamedTuple):
     def at(cls, path: str) -> "File":
         status = os.stat(path)
         size, modified = status.st_size, status.st_mtime_ns
-        return cls(os.path.abspath(path), size, modified, f"{size} {modified} {status.st_ctime_ns}")
+        return cls(
+            os.path.abspath(path), size, modified, f"{size} {modified} {system.change_time(path, status)}"
+        )
 
     @classmethod
     def at_url(cls, client: Client, url: str, version: Version | None = None) -> "File":
