@@ -193,6 +193,7 @@ def test_a_worker_is_replaced_shows_its_stack_and_leaves_its_cache(tmp_path, mon
 
     dataset, seen = stoker.datasets.CachedDataset(Fragile(tmp_path), "10MB"), []
     loader = stoker.DataLoader(dataset, 2, num_workers=1, persistent_workers=True)
+    monkeypatch.setattr(scheduler, "STALL_SECONDS", 1e9)  # A slow start must not use up the one warning.
     batches = iter(loader)
     with pytest.warns(RuntimeWarning, match="sample 9"):
         seen += [next(batches) for _ in range(10)]

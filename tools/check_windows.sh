@@ -19,8 +19,8 @@ unset PYTHONDONTWRITEBYTECODE # Or every worker would compile torch again.
     micromamba create --yes --quiet --prefix "$build/python" --platform win-64 --channel conda-forge python=3.11
 [ -d "$packages" ] ||
     uv pip install --python-platform windows --python-version 3.11 --only-binary :all: --target "$packages" \
-        --requirements pyproject.toml --extra coco --extra remote --extra tables --extra yolo \
-        torchvision cloudpickle hypothesis matplotlib nanobind pandas psutil pytest pytest-timeout
+        --requirements pyproject.toml --extra coco --extra demo --extra dicom --extra remote --extra tables \
+        --extra yolo cloudpickle hypothesis matplotlib nanobind pandas psutil pytest pytest-timeout
 [ -d "$WINEPREFIX" ] || wine winecfg -v win10
 
 # CMake would run the interpreter to find its headers, so the module is built without it.

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -36,6 +37,8 @@ def stoker(capsys):
         except SystemExit as exit:
             status = exit.code
         out, err = capsys.readouterr()
+        if os.sep != "/":  # The tests spell paths with slashes.
+            out, err = out.replace("\\" * (1 + ("--json" in arguments)), "/"), err.replace("\\", "/")
         return status, json.loads(out) if "--json" in arguments and out else out, err
 
     return stoker

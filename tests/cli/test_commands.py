@@ -170,7 +170,7 @@ def test_bench_without_torchvision_names_the_extra(stoker, monkeypatch):
         ("pack d d/shards", "inside"),
         ("pack d texts/a.txt", "must be a folder"),
         ("pack d all.tar", "must be a folder"),
-        ("pack d texts/a.txt/out", "Not a directory"),
+        pytest.param("pack d texts/a.txt/out", "Not a directory", marks=pytest.mark.posix),
         ("pack d s3://shards", "local folder"),
     ],
 )

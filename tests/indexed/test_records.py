@@ -149,7 +149,7 @@ def test_a_bad_row_group_is_named_and_follows_on_error(tmp_path, executor):
     loader = DataLoader(dataset, 8, shuffle=True, on_error="skip", num_workers=2, executor=executor)
     assert sorted(n for batch in loader for n in batch["id"].tolist()) == [*range(20), *range(30, 47)]
     assert sorted(error.file for error in loader.errors) == [
-        f"{tmp_path}/a.parquet, row {n}" for n in range(20, 30)
+        f"{tmp_path / 'a.parquet'}, row {n}" for n in range(20, 30)
     ]
 
 
@@ -225,7 +225,8 @@ def test_the_index_is_built_once_and_again_when_it_is_out_of_date(tmp_path, caps
     assert os.listdir(data) == ["a.jsonl"]
     before = file.stat()
     file.write_bytes(b'{"a": 11}\n{"a": 2}\n')
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if os.name == "posix":  # Wine keeps no time of change apart from this one.
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert scans(11, 2)
     (stored,) = tmp_path.glob("kept/*.index")
     for damaged in (b"", stored.read_bytes()[8:], stored.read_bytes()[:-3]):

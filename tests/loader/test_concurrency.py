@@ -70,6 +70,7 @@ def epoch(dataset, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 1, "executor": "threads"}])
+@pytest.mark.fork
 def test_as_many_samples_as_asked_for_are_read_at_once(options):
     together, threads = threading.Barrier(4), set()
 

@@ -67,6 +67,7 @@ def rare_snapshots(monkeypatch):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.fork
 def test_a_large_state_is_not_taken_after_every_batch(workers):
     class Counted(Packer):
         taken = torch.zeros(()).share_memory_()
@@ -102,6 +103,7 @@ def test_a_dead_worker_is_replayed_from_its_last_snapshot(tmp_path, rare_snapsho
     assert loader.stats().restarts == 1
 
 
+@pytest.mark.fork
 def test_a_replay_that_goes_another_way_is_reported(rare_snapshots):
     def make():
         return DataLoader(Packer(5000, 4000, random.SystemRandom().randrange), 4, num_workers=2)
