@@ -103,13 +103,15 @@ def ray_cost(job: Job) -> Iterator[Row]:
         # The node's own raylet receives the batches from the network.
         receiving = [process for process in processes_of(nodes[0]) if process.name() == "raylet"]
         with photos.our_loader(root, work, executor="ray", device=device) as loader:
+            list(map(len, loader))
+            actors = [
+                process for process in processes_of(nodes[1]) if process.name().startswith("ray::Actor")
+            ]
 
             def clocks() -> np.ndarray:
-                actors = [process for process in processes_of(nodes[1]) if process.name().startswith("ray::")]
                 node, workers = (sum(sum(p.cpu_times()[:2]) for p in group) for group in (receiving, actors))
                 return np.array([time.process_time() + node, workers]) * 1000
 
-            list(map(len, loader))
             spent = []
             for _ in range(job.rounds):
                 before, steps = clocks(), sum(1 for _ in loader)
