@@ -75,7 +75,8 @@ class _Round:
             if self.is_stopped or self.started == len(self._items):
                 return
             self._working += 1
-        outer, current.context = current.context, _SampleContext(self._parent, self)
+        outer, context = current.context, _SampleContext(self._parent, self)
+        current.context = context
         self.timers.append(current.context.timer)
         try:
             with scope:
@@ -84,6 +85,7 @@ class _Round:
             self.failure, self.is_stopped = error, True
         finally:
             current.context = outer
+            context.leave_round()
             with self._lock:
                 self._working -= 1
                 if not self._working:
@@ -137,6 +139,11 @@ class _SampleContext(TaskContext):
             started = perf_counter()
             self._round.wait_for_turn(self.place)
             self.has_turn, self.waited = True, perf_counter() - started
+
+    def leave_round(self) -> None:
+        """The thread's scope may keep this context, and through the round it would keep the thread alive."""
+        self.has_turn = True
+        del self._round
 
     @property
     def generator(self) -> torch.Generator | None:
