@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -323,3 +324,10 @@ def test_running_out_of_memory_is_not_skipped_under_another_name():
     error.__cause__ = MemoryError()
     with pytest.raises(MemoryError, match="sample 1"):
         list(stoker.DataLoader(Faulty(4, {1}, error), on_error="skip"))
+
+
+@pytest.mark.parametrize("executor", ["threads", "processes"])
+def test_an_exit_in_worker_init_fn_is_an_error(executor):
+    loader = stoker.DataLoader(range(4), num_workers=1, executor=executor, worker_init_fn=sys.exit)
+    with pytest.raises(RuntimeError, match=r"SystemExit\(0\) was raised in DataLoader worker 0"):
+        list(loader)

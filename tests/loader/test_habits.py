@@ -171,7 +171,7 @@ def test_a_batch_that_the_trainer_cannot_map_is_not_waited_for(monkeypatch):
     def refuse(*_):
         raise MemoryError("Out of memory")
 
-    monkeypatch.setattr(serialize, "map_file", refuse)
+    monkeypatch.setattr(serialize, "SharedMemory", refuse)
     batches = iter(stoker.DataLoader([torch.ones(1 << 16)], num_workers=1))
     with pytest.raises(MemoryError):
         next(batches)

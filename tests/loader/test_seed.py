@@ -223,3 +223,14 @@ def test_quick_seeding_gives_what_the_generators_own_methods_give(is_plain, monk
         assert random.gauss() == random.Random(seed).gauss()
         generator_memory.set_python_state(before)
         assert random.getstate() == expected
+
+
+@pytest.mark.parametrize("normals", [0, 1, 2])
+def test_numpy_is_put_back_whatever_a_sample_leaves_in_reserve(normals):
+    def collate(_):
+        return np.random.randn(normals)
+
+    np.random.seed(3)
+    theirs = np.random.RandomState(3)
+    for _ in stoker.DataLoader(range(6), collate_fn=collate, seed=0):
+        assert [np.random.rand(), np.random.randn()] == [theirs.rand(), theirs.randn()]

@@ -84,6 +84,8 @@ class TaskContext:
     def __init__(self, allocate: Allocate = allocate_plainly, fuse: bool = True) -> None:
         #: Makes an uninitialised batch tensor where it is cheapest to hand over.
         self.allocate = allocate
+        #: Below this many bytes, `allocate` gives plain memory, so a caller need not go out of its way.
+        self.plain_below = 0
         #: Whether a fused batch may leave its images `Unscaled`, for the device to finish.
         self.defer_scaling = False
         #: The task's `Deferral`, from the moment that it starts to defer images.

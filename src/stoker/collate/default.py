@@ -87,7 +87,8 @@ def stack_tensors(values: Sequence[torch.Tensor], path: Path = ()) -> torch.Tens
         raise RuntimeError(f"{field_name(path)} is a sparse or nested tensor: stack it in a collate_fn.")
     try:
         if type(first) is torch.Tensor and first.is_cpu and not first.is_quantized:
-            if first.nbytes * len(values) < SMALL_BATCH_BYTES and not vars(first):
+            size = first.nbytes * len(values)
+            if (size < SMALL_BATCH_BYTES or size < current.context.plain_below) and not vars(first):
                 return torch.stack(tuple(values))
             dtype = first.dtype
             if all(value.dtype is dtype and not value.requires_grad for value in values):

@@ -1,7 +1,6 @@
 """What happens when a worker process or actor dies."""
 
 import warnings
-from collections import defaultdict
 from typing import Any
 
 from stoker.engine.config import Config
@@ -19,7 +18,7 @@ class Recovery:
     def __init__(self, config: Config, cursor: Cursor[Any], executor: Executor, stats: StatsRecorder) -> None:
         self._config, self._cursor, self._executor, self._stats = config, cursor, executor, stats
         #: For each task, the places in it where workers have died.
-        self._deaths: defaultdict[int, list[int]] = defaultdict(list)
+        self._deaths: dict[int, list[int]] = {}
         self._unexplained = 0
 
     def replace(self, exit: WorkerExit, lost: dict[int, Task]) -> list[Task]:
@@ -47,7 +46,7 @@ class Recovery:
         return list(lost.values())
 
     def _learn(self, task: Task, place: int, ending: str) -> Task:
-        places = self._deaths[task.number]
+        places = self._deaths.setdefault(task.number, [])
         places.append(place)
         if place >= 0 and places[-_DEATHS_OF_A_FATAL_SAMPLE:] == [place] * _DEATHS_OF_A_FATAL_SAMPLE:
             if place not in dict(task.fatal_samples):  # From here on, max_errors bounds it.

@@ -77,7 +77,7 @@ class BufferPool:
         self._shared = shared
         self._idle_tasks, self._most_lent = _IDLE_TASKS * workers, _MOST_BUFFERS_A_TASK * workers
         self._lock = threading.Lock()
-        self._smallest = SMALL_BATCH_BYTES if shared else _SMALLEST_PRIVATE
+        self.smallest = SMALL_BATCH_BYTES if shared else _SMALLEST_PRIVATE
         self._buffers: dict[int, Buffer] = {}
         #: Those that nobody holds. A user may keep thousands, which no search should pass over.
         self._free: dict[int, Buffer] = {}
@@ -105,7 +105,7 @@ class BufferPool:
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
-        if size < self._smallest or len(self.lent) >= self._most_lent:
+        if size < self.smallest or len(self.lent) >= self._most_lent:
             return allocate_plainly(shape, dtype)
         # Detached, or autograd would treat the batch as a view, which may do less than a tensor.
         return torch.frombuffer(self.lend(size), dtype=dtype).view(tuple(shape)).detach()
@@ -133,11 +133,8 @@ class BufferPool:
 
     def _add(self, size: int) -> Buffer:
         size += size // 4  # Room for ragged batches to grow. Pages that stay untouched cost nothing.
-        if self._shared:
-            shared = SharedMemory(size)
-            buffer = Buffer(next(self._keys), shared.array, shared)
-        else:
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
-            buffer = Buffer(next(self._keys), memory[-address(memory) % _ALIGNMENT :], None)
+        shared = SharedMemory(size) if self._shared else None
+        memory = shared.array if shared else np.empty(size + _ALIGNMENT, np.uint8)
+        buffer = Buffer(next(self._keys), memory[-address(memory) % _ALIGNMENT :], shared)
         self._buffers[buffer.key] = buffer
         return buffer

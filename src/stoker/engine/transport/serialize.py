@@ -1,7 +1,6 @@
 """A result as one message. Large tensors stay where they are, in shared buffers; the rest is copied."""
 
 import io
-import os
 import pickle
 import weakref
 from collections import defaultdict, deque
@@ -12,7 +11,7 @@ import numpy as np
 from stoker.collate.default import SMALL_BATCH_BYTES
 from stoker.engine.transport.buffers import BufferPool, Bytes, Lease, Returned, address, aligned
 from stoker.storage.pickling import TensorPickler
-from stoker.storage.shared import SharedMemory, map_file
+from stoker.storage.shared import SharedMemory
 
 # The kernel allows a process about 65,000 mappings. A user who keeps more batches than this gets copies.
 _MOST_LEASES = 8192
@@ -104,11 +103,7 @@ class Mappings:
         for key in freed:
             self._memory.pop(key, None)
         for key, size in message.fresh:
-            descriptor = descriptors.popleft()
-            try:
-                self._memory[key] = map_file(descriptor, size)
-            finally:
-                os.close(descriptor)
+            self._memory[key] = SharedMemory(size, descriptors.popleft()).array  # Which closes the file.
 
     def unpack(self, message: Message) -> Any:
         lent = {}

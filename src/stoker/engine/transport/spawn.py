@@ -36,15 +36,12 @@ class SpawnPayload:
         self.pickled.array[:] = np.frombuffer(pickled, np.uint8)
         starts = [0, *itertools.accumulate(aligned(len(array)) for array in arrays)]
         places = [slice(start, start + len(array)) for start, array in zip(starts, arrays, strict=False)]
-        if self._memory is None or _identify(arrays) != _identify(self._arrays):
+        now, before = ([(address(one), len(one)) for one in some] for some in (arrays, self._arrays))
+        if self._memory is None or now != before:
             self._arrays, self._memory = arrays, SharedMemory(starts[-1] or 1)
             for place, array in zip(places, arrays, strict=True):
                 self._memory.array[place] = array
         return _unpack, (self.pickled, self._memory, places)
-
-
-def _identify(arrays: list[Bytes]) -> list[tuple[int, int]]:
-    return [(address(array), len(array)) for array in arrays]
 
 
 class _Pickler(TensorPickler):

@@ -51,7 +51,9 @@ def local_allocator(pool: BufferPool, config: Config) -> Allocate:
 class InlineExecutor(Executor):
     def __init__(self, config: Config, base_seed: int) -> None:
         self._pool = BufferPool(shared=False)
-        self._worker = Worker(config.job, "inline", local_allocator(self._pool, config), list(WorkerStatus()))
+        allocate = local_allocator(self._pool, config)
+        self._worker = Worker(config.job, "inline", allocate, list(WorkerStatus()))
+        self._worker.context.plain_below = 0 if allocate is allocate_pinned else self._pool.smallest
         self._tasks: deque[Task] = deque()
 
     def run(self, task: Task) -> Result:

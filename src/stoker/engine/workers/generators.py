@@ -50,10 +50,13 @@ class Generators:
         #: Generators that nothing seeds, by path, each with its fingerprint: a draw deserves a warning.
         self._watched: dict[str, tuple[Any, Any]] = {}
 
-    def watch_across(self, initialise: Callable[[], object]) -> None:
-        """Watch the copies in this process that `initialise` does not reseed."""
-        before = {path: fingerprint(one) for path, one in self._of_dataset().items()}
-        initialise()
+    def initialise(self, worker: int) -> None:
+        """Run `worker_init_fn`. The first process then watches the generators that it has not reseeded."""
+        # A stream often means its workers to draw alike, to agree on an order.
+        watches = worker == 0 and self.kind == "processes" and not self._job.is_stream
+        before = {path: fingerprint(one) for path, one in self._of_dataset().items()} if watches else {}
+        if self._job.worker_init_fn:
+            self._job.worker_init_fn(worker)
         after = _with_fingerprints(self._of_dataset()) if before else {}
         self._watched = {path: (one, now) for path, (one, now) in after.items() if before.get(path) == now}
 
@@ -78,10 +81,10 @@ class Generators:
             if has_new and not self._job.is_stream:
                 result.batch, result.size, result.failures = None, 0, ()
                 self._borrow(load, task, result)
-        while self._watched:
-            one, before = self._watched.pop(path := next(iter(self._watched)))
+        for path, (one, before) in self._watched.items():
             if fingerprint(one) != before:
                 result.warnings += ((_SHARED if self.kind == "threads" else _COPIED).format(path=path),)
+        self._watched = {}
 
     def _borrow(self, load: Callable[[Task, Result], None], task: Task, result: Result) -> None:
         trainers = GlobalStates() if self.kind == "inline" else None

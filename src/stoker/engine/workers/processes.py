@@ -4,7 +4,7 @@ import contextlib
 import pickle
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -137,22 +137,19 @@ class ProcessExecutor(Executor):
                 for worker in self._workers.values()
             ]
         ready = system.wait(watched, timeout)
-        with self._lock:
-            return self._events(ready)
-
-    def _events(self, ready: Collection[int]) -> list[Result | WorkerExit]:
         events: list[Result | WorkerExit] = []
-        for number, worker in list(self._workers.items()):
-            if worker.channel.socket.fileno() in ready:
-                worker.channel.flush()
-                events += map(worker.result_in, worker.channel.receive())
-                gone = worker.channel.ended
-            else:
-                # A child of the worker may keep both descriptors open after its death.
-                gone = worker.process.sentinel in ready or (not ready and not worker.process.is_alive())
-            if gone:
-                code = self._workers.pop(number).reap(time.monotonic() + _JOIN_SECONDS)
-                events.append(WorkerExit(number, code))
+        with self._lock:
+            for number, worker in list(self._workers.items()):
+                if worker.channel.socket.fileno() in ready:
+                    worker.channel.flush()
+                    events += map(worker.result_in, worker.channel.receive())
+                    gone = worker.channel.ended
+                else:
+                    # A child of the worker may keep both descriptors open after its death.
+                    gone = worker.process.sentinel in ready or (not ready and not worker.process.is_alive())
+                if gone:
+                    code = self._workers.pop(number).reap(time.monotonic() + _JOIN_SECONDS)
+                    events.append(WorkerExit(number, code))
         return events
 
     def stack(self, worker: int) -> str:

@@ -1,7 +1,6 @@
 """Reading batches from an iterable dataset, and picking it up where an earlier reader stopped."""
 
 import contextlib
-import dataclasses
 import itertools
 import pickle
 import warnings
@@ -75,7 +74,7 @@ class StreamReader:
                 tell_epoch(part, task.epoch_to_tell)
         ranks = (job.rank, job.world_size) if job.distributed else (0, 1)
         dataset = map_parts(lambda part: for_one_pass(part, *ranks, bool(self._snapshot.state)), job.dataset)
-        self._job, self._task = dataclasses.replace(job, dataset=dataset), task
+        self._job, self._dataset, self._task = job, dataset, task
         self._status, self._generators, self._repeats = status, generators, shards_itself(dataset)
         self._iterator: Iterator[Any] = iter(())
         self._step, self._raised = self._snapshot.step, start.raised
@@ -132,8 +131,8 @@ class StreamReader:
             self._set_generators(snapshot.generators)
             self._before_draws = self._global_states()
             self._ended = True  # Should it fail to open.
-            self._iterator, self._ended = open_at(job.dataset, state), False
-            if not (is_stateful(job.dataset) or is_stateful(self._iterator)):
+            self._iterator, self._ended = open_at(self._dataset, state), False
+            if not (is_stateful(self._dataset) or is_stateful(self._iterator)):
                 self._note_state(False)
             if state:
                 self._set_generators(snapshot.generators)
@@ -167,7 +166,7 @@ class StreamReader:
         self._step += 1
         if self._has_just_raised and not survives_errors(iterator):
             self._has_just_raised = False
-            raise RuntimeError(_FINISHED.format(name=type(self._job.dataset).__name__))
+            raise RuntimeError(_FINISHED.format(name=type(self._dataset).__name__))
         samples: list[Any] = []
         while len(samples) < size and not self._ended:
             self._status[PLACE] = len(samples)
@@ -182,7 +181,7 @@ class StreamReader:
                 self._has_just_raised = True
                 if not survives_errors(iterator):
                     if self._job.on_error != "raise":
-                        error.add_note(_FINISHED.format(name=type(self._job.dataset).__name__))
+                        error.add_note(_FINISHED.format(name=type(self._dataset).__name__))
                     raise
                 self._report(error, None)
         return [] if self._job.drop_last and len(samples) < size else samples
@@ -196,7 +195,7 @@ class StreamReader:
         result.failures += (SampleError(None, file, without_frames(error)),)
 
     def _warn(self, message: str, **values: Any) -> None:
-        message = message.format(name=type(self._job.dataset).__name__, **values)
+        message = message.format(name=type(self._dataset).__name__, **values)
         if self._result is None:
             warnings.warn(message, stacklevel=2)
         else:
@@ -234,7 +233,7 @@ class StreamReader:
 
     def _note_state(self, has_state: bool) -> None:
         self._has_state = has_state
-        is_repeatable = has_state or self._repeats or has_shuffle_buffer(self._job.dataset)
+        is_repeatable = has_state or self._repeats or has_shuffle_buffer(self._dataset)
         self._status[UNREPEATABLE] = 0 if is_repeatable else self._task.run
 
     def _take_snapshot(self) -> None:
@@ -242,7 +241,7 @@ class StreamReader:
             return
         started = perf_counter()
         try:
-            state = state_of(self._job.dataset, self._iterator)
+            state = state_of(self._dataset, self._iterator)
             pickled = pickle.dumps(state)
         except Exception as error:  # A program that never checkpoints must not fail here.
             self._warn(_NO_STATE, error=error)

@@ -1,6 +1,5 @@
 """Seed, fetch, collate, time: what a worker does with a task, the same under every executor."""
 
-import functools
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -25,8 +24,8 @@ from stoker.engine.workers.stream import StreamReader
 class Worker:
     def __init__(self, job: Job, kind: ExecutorKind, allocate: Allocate, status: Status) -> None:
         self._job, self._status, self._is_stream = job, status, job.is_stream
-        self._context = TaskContext(allocate, fuse=job.find_fusion is not None)
-        self._context.worker = current.context.worker
+        self.context = TaskContext(allocate, fuse=job.find_fusion is not None)
+        self.context.worker = current.context.worker
         self._generators = Generators(job, kind)
         self._start_error: BaseException | None = None
         #: The iterator that the rest is for.
@@ -36,24 +35,18 @@ class Worker:
 
     def start(self, worker: int, seed: int) -> None:
         """Run `worker_init_fn`. If it fails, every task does."""
-        job, generators = self._job, self._generators
-        if generators.kind == "threads":
-            self._context.generator = generators.private.manual_seed(seed)
-        initialise = functools.partial(job.worker_init_fn or id, worker)
+        if self._generators.kind == "threads":
+            self.context.generator = self._generators.private.manual_seed(seed)
         try:
-            # A stream often means its workers to draw alike, to agree on an order.
-            if worker == 0 and generators.kind == "processes" and not job.is_stream:
-                generators.watch_across(initialise)
-            else:
-                initialise()
+            self._generators.initialise(worker)
         except Exception as error:
             self._start_error = located(error, f"In worker_init_fn of worker {worker}.")
         except BaseException as error:
             self._start_error = unexpected_exit(error, worker)
-        self._status[PLACE], self._context.asked_place = IDLE, current.context.asked_place
+        self._status[PLACE], self.context.asked_place = IDLE, current.context.asked_place
 
     def run(self, task: Task) -> Result:
-        status, context, timer = self._status, self._context, StageTimer()
+        status, context, timer = self._status, self.context, StageTimer()
         result = Result(task.run, task.number, timer, None, 0, self._start_error)
         if result.error is not None:
             return result
@@ -95,7 +88,7 @@ class Worker:
             self._reader = Fetcher(job, self._fusion, self._status, self._generators)
         elif task.run != self._run:
             self._reader = StreamReader(job, task, self._status, self._generators)
-        self._run, self._context.epoch, self._context.seed = task.run, task.epoch, task.loader_seed
+        self._run, self.context.epoch, self.context.seed = task.run, task.epoch, task.loader_seed
 
     def _load(self, task: Task, result: Result) -> None:
         failure = None
@@ -114,7 +107,7 @@ class Worker:
                 result.timer.used().note_failure("Reading a whole batch", failure)
 
     def _load_fused(self, read: Callable[[Indices], Any], task: Task, result: Result) -> bool:
-        context, indices = self._context, np.asarray(task.indices)
+        context, indices = self.context, np.asarray(task.indices)
         if indices.ndim != 1 or indices.dtype.kind != "i" or not len(indices):
             return False
         usual, draws = context.generator, self._fusion.draws
@@ -145,7 +138,7 @@ class Worker:
         size = len(samples if self._is_stream else indices)
         # A batch sampler may give an empty batch, which is for `collate_fn` to judge.
         if size or not (self._is_stream or result.failures):
-            self._status[PLACE], self._context.indices = COLLATING, indices
+            self._status[PLACE], self.context.indices = COLLATING, indices
             given = samples if job.batched else samples[0]
             try:
                 result.batch = call_profiled("collate", job.collate_fn, given)

@@ -13,13 +13,12 @@ from typing import Any
 import torch
 
 from stoker.base.context import WorkerInfo, allocate_plainly
-from stoker.base.timer import StageTimer
 from stoker.collate.default import stack_tensors
 from stoker.compat import ray_store
 from stoker.compat.torch_data import become_worker
-from stoker.engine.errors import located, unexpected_exit
+from stoker.engine.errors import located
 from stoker.engine.seeding import seed_as_torch_worker
-from stoker.engine.task import Result, Task
+from stoker.engine.task import Task
 from stoker.engine.transport.buffers import BufferPool
 from stoker.engine.workers.ray.cluster import ray
 from stoker.engine.workers.ray.messages import Message, pack, unpack
@@ -80,21 +79,14 @@ class Actor:
         threading.Thread(target=self._report, args=(threading.get_ident(),), daemon=True).start()
         self._busy_since = time.monotonic()
         self._worker = Worker(job, "processes", self._pool.allocate, self._status)
-        try:
-            self._worker.start(self._number, seed)
-        except BaseException as error:
-            self._start_error = unexpected_exit(error, self._number)
+        self._worker.start(self._number, seed)
         self._busy_since = None
         return True
 
     def run(self, task: Task) -> Message:
         self._pool.next_task()
         self._status.names_samples, self._busy_since = task.per_sample, time.monotonic()
-        result = Result(task.run, task.number, StageTimer(), error=self._start_error)
-        try:
-            result = self._worker.run(task) if result.error is None else result
-        except BaseException as error:
-            result.error = unexpected_exit(error, self._number)
+        result = self._worker.run(task) if self._start_error is None else task.failed(self._start_error)
         self._status[PLACE] = HANDING_OVER
         result.failures = tuple(
             each._replace(exception=self._sendable(each.exception)) for each in result.failures
