@@ -79,7 +79,7 @@ class WorkerPool:
             self.base_seed = base_seed
         elif base_seed == self.base_seed:  # These must not draw again what the first ones drew.
             self._starts += 1
-            return derive_seed(base_seed, "crew", self._starts)
+            return derive_seed(base_seed, "crew", self._starts)  # Another label would change the draws.
         return base_seed
 
     def release(self, executor: Executor, reusable: bool) -> None:
