@@ -20,7 +20,7 @@ _EXAMPLES = [((0.08, 1.0), (3 / 4, 4 / 3)), ((0.9, 1.7), (0.3, 1))]
 class _TorchDraws:
     def __init__(self, logarithms: list[float]) -> None:
         self._logarithms, self._tensor = logarithms, torch.empty(1)
-        self._value = self._tensor.numpy().item
+        self._value: Callable[[], float] = self._tensor.numpy().item
 
     def uniform(self, low: float, high: float) -> float:
         self._tensor.uniform_(low, high)

@@ -1,6 +1,6 @@
 """What runs behind `DataLoader`. docs/architecture.md follows one batch through it."""
 
-from stoker.engine.autotune import WORTH_A_WORKER_SECONDS, ChosenWorkers, choose_num_workers, trial_usage
+from stoker.engine.autotune import ChosenWorkers, choose_num_workers, trial_usage
 from stoker.engine.config import Config, Distributed, Job, OnError, Options, State
 from stoker.engine.epoch import Epoch, EpochIterator
 from stoker.engine.errors import name_sample
@@ -11,6 +11,7 @@ from stoker.engine.order.index_cursor import IndexCursor
 from stoker.engine.recorder import StatsRecorder
 from stoker.engine.task import SampleError
 from stoker.engine.workers.pool import EXECUTORS, WorkerPool, choose_executor
+from stoker.engine.workers.quick import WORTH_A_WORKER_SECONDS
 
 __all__ = [
     "EXECUTORS", "WORTH_A_WORKER_SECONDS", "Batching", "ChosenWorkers", "Config", "Distributed", "Epoch",

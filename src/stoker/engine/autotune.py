@@ -18,9 +18,8 @@ from stoker.engine.task import Result, Task
 from stoker.engine.workers.executor import Executor, InlineExecutor
 from stoker.engine.workers.pool import choose_executor
 from stoker.engine.workers.processes import ProcessExecutor
+from stoker.engine.workers.quick import WORTH_A_WORKER_SECONDS
 
-# A worker's hand-over would eat what it saves on a batch quicker than this.
-WORTH_A_WORKER_SECONDS = 5e-4
 # More workers than this rarely help one trainer, and each holds batches in memory.
 _MOST_WORKERS, _MOST_ACTORS = 16, 32
 _PROBE_SECONDS = 1.0

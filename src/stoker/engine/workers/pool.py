@@ -10,7 +10,12 @@ from stoker.engine.config import Config
 from stoker.engine.seeding import derive_seed
 from stoker.engine.workers.executor import Executor, InlineExecutor
 from stoker.engine.workers.processes import ProcessExecutor
+from stoker.engine.workers.quick import QuickOrThreadExecutor
 from stoker.engine.workers.threads import ThreadExecutor, stop_threads
+
+
+def _thread_executor(config: Config, base_seed: int) -> Executor:
+    return (QuickOrThreadExecutor if config.options.executor == "auto" else ThreadExecutor)(config, base_seed)
 
 
 def _ray_executor(config: Config, base_seed: int) -> Executor:
@@ -22,7 +27,7 @@ def _ray_executor(config: Config, base_seed: int) -> Executor:
 #: What `executor=` may name, besides "auto".
 EXECUTORS: dict[str, Callable[[Config, int], Executor]] = {
     "processes": ProcessExecutor,
-    "threads": ThreadExecutor,
+    "threads": _thread_executor,
     "ray": _ray_executor,
 }
 

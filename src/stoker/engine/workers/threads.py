@@ -59,6 +59,7 @@ class ThreadExecutor(Executor):
         self._results: SimpleQueue[Result] = SimpleQueue()
         self._queues: list[SimpleQueue[Task | None]] = [SimpleQueue() for _ in workers]
         self._statuses = {n: list(WorkerStatus()) for n in workers}
+        self._workers: dict[int, Worker] = {}
         self._pool = BufferPool(shared=False, workers=len(workers))  # A pool each would hold more spares.
         self._allocate = local_allocator(self._pool, config)
         device = torch.accelerator.current_device_index() if config.pin_memory or config.feeds_gpu else None
@@ -76,10 +77,14 @@ class ThreadExecutor(Executor):
         current.context.worker = WorkerInfo(number, job.num_workers, seed, job.dataset, None, "thread")
         worker = Worker(job, "threads", self._allocate, self._statuses[number])
         worker.start(number, seed)
+        self._workers[number] = worker
         while (task := self._queues[number].get()) is not None and not self.closed:
-            self._pool.next_task()
-            self._results.put(worker.run(task))
-        worker.close()
+            self._results.put(self._run(task))
+        self._workers.pop(number).close()
+
+    def _run(self, task: Task) -> Result:
+        self._pool.next_task()
+        return self._workers[task.worker].run(task)
 
     def submit(self, task: Task) -> None:
         self._queues[task.worker].put(task)

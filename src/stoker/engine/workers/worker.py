@@ -1,5 +1,6 @@
 """Seed, fetch, collate, time: what a worker does with a task, the same under every executor."""
 
+import threading
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -27,6 +28,7 @@ class Worker:
         self.context = TaskContext(allocate, fuse=job.find_fusion is not None)
         self.context.worker = current.context.worker
         self._generators = Generators(job, kind)
+        self._thread = threading.get_ident() if kind == "threads" else None
         self._start_error: BaseException | None = None
         #: The iterator that the rest is for.
         self._run = -1
@@ -61,8 +63,8 @@ class Worker:
         except Exception as error:
             result.error = error
         except BaseException as error:
-            if self._generators.kind == "inline":
-                raise
+            if not (self._generators.kind == "processes" or threading.get_ident() == self._thread):
+                raise  # This is the main process's own loop.
             return task.failed(unexpected_exit(error, task.worker))
         finally:
             current.context = outer

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from stoker.base.windows import Window
 from stoker.core import program as op
 from stoker.core.program import Program
 from stoker.transforms import augment, color, containers, conversion, geometry, warps
@@ -62,7 +63,7 @@ def _pad(program: Program, step: Any, padding: Padding) -> None:
         program.crop(-top, -left, program.height + top + bottom, program.width + left + right, *border)
 
 
-def _resized_crop(program: Program, step: Any, window: geometry.Window) -> None:
+def _resized_crop(program: Program, step: Any, window: Window) -> None:
     program.crop(*window)
     program.resize(*resized_size(window[2:], step.size), _filter(step))
 
