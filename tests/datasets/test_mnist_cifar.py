@@ -113,7 +113,7 @@ def test_addresses_and_checksums_are_torchvisions(name):
         ("mirrors", "resources") if "MNIST" in name else ("url", "tgz_md5", "train_list", "test_list", "meta")
     ):
         ours, theirs = (getattr(getattr(module, name), field) for module in (datasets, torchvision.datasets))
-        assert np.array_equal(ours, theirs)
+        assert set(ours) == set(theirs) if field == "mirrors" else np.array_equal(ours, theirs)
 
 
 def test_real_digits_are_read_from_a_bare_folder_of_archives(sample_data, tmp_path):

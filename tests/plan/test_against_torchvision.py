@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 from torchvision import transforms as classic
 from torchvision.transforms import v2
@@ -69,7 +70,10 @@ def test_torchvisions_validation_pipelines_are_one_call_with_their_values(sample
     assert plan.whole
     assert (len(plan.fused), plan.reasons) == (1, ())
     expected = torch.stack([theirs(Image.open(path).convert("RGB")) for path in paths])
-    torch.testing.assert_close(plan.fill([Encoded(str(path)) for path in paths]), expected, rtol=0, atol=0)
+    # On AVX-512, the oldest torchvision resizes tensors as floats, which may round to the next level.
+    is_coarse = torchvision.__version__ < "0.22" and isinstance(theirs.transforms[0], v2.ToImage)
+    got = plan.fill([Encoded(str(path)) for path in paths])
+    torch.testing.assert_close(got, expected, rtol=0, atol=is_coarse * 1.01 / 255 / min(STD))
 
 
 def test_an_unfused_step_of_torchvisions_still_draws_from_keys_in_a_whole_plan():
