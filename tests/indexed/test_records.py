@@ -22,7 +22,7 @@ from record_helpers import (
     write_tar,
 )
 
-from stoker import DataLoader, collate, transforms
+from stoker import DataLoader, collate, system, transforms
 from stoker.datasets import RecordDataset
 from stoker.datasets.indexed import index, json_lines
 
@@ -230,7 +230,8 @@ def test_the_index_is_built_once_and_again_when_it_is_out_of_date(tmp_path, caps
     assert scans(11, 2)
     (stored,) = tmp_path.glob("kept/*.index")
     for damaged in (b"", stored.read_bytes()[8:], stored.read_bytes()[:-3]):
-        stored.write_bytes(damaged)
+        (tmp_path / "damaged").write_bytes(damaged)  # Windows cannot cut short a file that is mapped.
+        system.replace_file(str(tmp_path / "damaged"), str(stored))
         assert scans(11, 2)
     monkeypatch.setattr(index, "VERSION", index.VERSION + 1)
     assert scans(11, 2)
