@@ -26,32 +26,32 @@ from benchmarks.remote import actors, storage
 from benchmarks.text import TEXT
 from benchmarks.user_code.timing import USER_CODE
 
-CORE: dict[str, Benchmark] = {
-    benchmark.__name__: benchmark
-    for benchmark in (
-        *(photos.train, photos.evaluate, photos.objects_v2, photos.jitter, photos.trivial),
-        *(formats.phone, formats.png, formats.progressive, formats.webp),
-        *(photos.shards, arrays.tensors, arrays.rows, arrays.mnist, arrays.cifar, arrays.large, arrays.small),
-        *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats),
-        *(overhead.single, overhead.stacked, overhead.packer, overhead.growth),
-        *(readers.csv, readers.dicom, importing.imports, gpu.resnet),
-    )
-}
-REMOTE: dict[str, Benchmark] = {
-    benchmark.__name__: benchmark
-    for benchmark in (
+
+def _by_name(*benchmarks: Benchmark) -> dict[str, Benchmark]:
+    return {benchmark.__name__: benchmark for benchmark in benchmarks}
+
+
+#: Each has a section in docs/benchmarks.md.
+GROUPS = {
+    "photos": _by_name(
+        *(photos.train, photos.evaluate, photos.objects_v2, photos.jitter, photos.trivial, photos.shards),
+        *(formats.phone, formats.png, formats.progressive, formats.webp, gpu.resnet),
+    ),
+    "peers": PEERS,
+    "user_code": USER_CODE,
+    "arrays": _by_name(arrays.tensors, arrays.rows, arrays.mnist, arrays.cifar, arrays.large, arrays.small),
+    "text": TEXT,
+    "readers": _by_name(readers.csv, readers.dicom),
+    "remote": _by_name(
         *(storage.concurrency, storage.remote_photos, storage.share, storage.s3_resume),
         *(actors.ray_data, actors.ray_cost),
-    )
+    ),
+    "loader": _by_name(
+        *(scale.memory, scale.threads, scale.files, scale.resume, bookkeeping.stats, importing.imports),
+        *(overhead.single, overhead.stacked, overhead.packer, overhead.growth),
+    ),
 }
-BENCHMARKS = CORE | USER_CODE | TEXT | REMOTE | PEERS
-GROUPS = {
-    "core": list(CORE),
-    "user_code": list(USER_CODE),
-    "text": list(TEXT),
-    "remote": list(REMOTE),
-    "peers": list(PEERS),
-}
+BENCHMARKS = {name: benchmark for group in GROUPS.values() for name, benchmark in group.items()}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -107,7 +107,7 @@ def main() -> int:
         print("A quick run: its figures mean nothing, and were not saved.")
     elif measured:
         kilobytes = sum(photo.stat().st_size for photo in found) / len(found) / 1000
-        report.publish(measured, f"{len(found)} photos of {kilobytes:.0f} KB on average", list(BENCHMARKS))
+        report.publish(measured, f"{len(found)} photos of {kilobytes:.0f} KB on average", GROUPS)
     return failed
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -16,10 +17,11 @@ from benchmarks.job import Row
 
 ROOT = Path(__file__).resolve().parents[1]
 FORMAT_VERSION = 1
-FIGURES = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
+FIGURES = re.compile(r"(<!-- figures: (\w+) -->\n).*?(?=<!-- end of figures -->)", re.DOTALL)
 PACKAGES = (
     "torch torchvision pillow numpy webdataset timm datasets transformers albumentations "
-    "nvidia-dali-cuda130 grain opencv-python-headless mlx-data spdl ffcv pyarrow litdata mosaicml-streaming"
+    "nvidia-dali-cuda130 grain opencv-python-headless mlx-data spdl ffcv pyarrow litdata mosaicml-streaming "
+    "pandas pydicom ray s3fs"
 )
 
 
@@ -63,20 +65,25 @@ def table(rows: list[Row]) -> str:
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
 
 
-def publish(measured: dict[str, list[Row]], photos: str, names: list[str], root: Path = ROOT) -> None:
+def publish(
+    measured: dict[str, list[Row]], photos: str, groups: Mapping[str, Collection[str]], root: Path = ROOT
+) -> None:
     """Merge a run into the results, and rebuild the manual's figures and chart from all of them."""
     file, page = root / "benchmarks" / "results.json", root / "docs" / "benchmarks.md"
     results = json.loads(file.read_text())["benchmarks"] if file.exists() else {}
     setting = {"hardware": hardware(), "versions": versions(), "photos": photos}
     results |= {name: {**setting, "rows": [asdict(row) for row in rows]} for name, rows in measured.items()}
+    names = [name for group in groups.values() for name in group]
     results = {name: results[name] for name in names if name in results}
     file.write_text(json.dumps({"version": FORMAT_VERSION, "benchmarks": results}, indent=1) + "\n")
 
-    rows = [Row(**row) for result in results.values() for row in result["rows"]]
-    draw_chart(rows, setting["hardware"], root / "docs" / "speed.svg")
-    chart = "![Stoker's speed beside that of other loaders](speed.svg)"
-    section = f"\n{chart}\n\n{table(rows)}\n{_settings(results, names)}\n"
-    page.write_text(FIGURES.sub(lambda _: section, page.read_text()))
+    def rows_of(names: Collection[str]) -> list[Row]:
+        return [Row(**row) for name in names if name in results for row in results[name]["rows"]]
+
+    draw_chart(rows_of(names), setting["hardware"], root / "docs" / "speed.svg")
+    sections = {group: table(rows_of(names)) for group, names in groups.items()}
+    sections["machine"] = _settings(results, names)
+    page.write_text(FIGURES.sub(lambda found: f"{found[1]}\n{sections[found[2]]}\n", page.read_text()))
 
 
 def _settings(results: dict[str, Any], names: list[str]) -> str:
@@ -84,8 +91,12 @@ def _settings(results: dict[str, Any], names: list[str]) -> str:
     for name, result in results.items():
         software = ", ".join(map(" ".join, result["versions"].items()))
         groups.setdefault(f"{result['hardware']}; {result['photos']}; {software}", []).append(name)
-    groups["not run"] = [name for name in names if name not in results]
-    return "".join(f"- `{'`, `'.join(group)}`: {setting}.\n" for setting, group in groups.items() if group)
+    labels = {setting: f"`{'`, `'.join(group)}`" for setting, group in groups.items()}
+    labels[max(groups, key=lambda setting: len(groups[setting]))] = "Unless listed below"
+    if missing := [name for name in names if name not in results]:
+        labels["not run"] = f"`{'`, `'.join(missing)}`"
+    lines = [f"- {label}: {setting}.\n" for setting, label in labels.items()]
+    return "".join(sorted(lines))
 
 
 def draw_chart(rows: list[Row], machine: str, path: Path) -> None:

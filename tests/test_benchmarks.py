@@ -1,10 +1,8 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,6 +11,7 @@ import torch
 from PIL import Image
 
 from benchmarks import data, gpu, photos, report, soak
+from benchmarks.__main__ import BENCHMARKS, GROUPS
 from benchmarks.epochs import Epoch, Work, WrongBatches, check_alike, time_epoch
 from benchmarks.job import Job, Row
 from benchmarks.turns import SideFailed, take_turns
@@ -103,19 +102,31 @@ def test_a_ratio_is_that_of_the_figures_beside_it_and_above_one_when_ahead():
 def test_runs_add_up_in_the_results_the_manual_and_the_chart(tmp_path):
     (tmp_path / "benchmarks").mkdir()
     (tmp_path / "docs").mkdir()
-    page = Path(shutil.copy(report.ROOT / "docs" / "benchmarks.md", tmp_path / "docs"))
-    prose, names = report.FIGURES.sub("", page.read_text()), ["one", "two", "three"]
+    page, groups = tmp_path / "docs" / "benchmarks.md", {"some": ["one", "two"], "more": ["three", "four"]}
+    sections = [
+        f"{name}\n<!-- figures: {name} -->\n<!-- end of figures -->\n" for name in (*groups, "machine")
+    ]
+    page.write_text(prose := "".join(sections))
+    first = {"two": [Row("Second", [5], [1], 3)], "one": [Row("Stale", [1], [1])]}
+    report.publish(first, "", groups, tmp_path)
     report.publish(
-        {"two": [Row("Second", [5], [1], 3)], "one": [Row("Stale", [1], [1])]}, "", names, tmp_path
+        {"one": [Row("First", [2], [1], 3)], "four": [Row("Last", [1], [1])]}, "", groups, tmp_path
     )
-    report.publish({"one": [Row("First", [2], [1], 3)]}, "", names, tmp_path)
 
-    assert list(json.loads((tmp_path / "benchmarks" / "results.json").read_text())["benchmarks"]) == names[:2]
-    figures = " ".join(report.FIGURES.search(page.read_text())[0].split())
-    assert "| First | 2 samples/s | torch | 1 samples/s | 2.00x | 3x, missed | | Second |" in figures
-    assert "| 5.00x | 3x |" in figures and "`three`: not run" in figures and "Stale" not in figures
-    assert report.FIGURES.sub("", page.read_text()) == prose
+    results = json.loads((tmp_path / "benchmarks" / "results.json").read_text())["benchmarks"]
+    assert list(results) == ["one", "two", "four"]
+    some, more, machine = (" ".join(found[0].split()) for found in report.FIGURES.finditer(page.read_text()))
+    assert "| First | 2 samples/s | torch | 1 samples/s | 2.00x | 3x, missed | | Second |" in some
+    assert "| 5.00x | 3x |" in some and "Stale" not in some and "Last" not in some
+    assert "Last" in more and "`three`: not run" in machine
+    assert report.FIGURES.sub(r"\1", page.read_text()) == prose
     assert "5.00x" in (tmp_path / "docs" / "speed.svg").read_text()
+
+
+def test_the_manual_has_a_table_for_each_group_and_describes_each_benchmark():
+    page = (report.ROOT / "docs" / "benchmarks.md").read_text()
+    assert [group for _, group in report.FIGURES.findall(page)] == [*GROUPS, "machine"]
+    assert [name for name in BENCHMARKS if f"`{name}`" not in report.FIGURES.sub("", page)] == []
 
 
 def test_photos_are_found_past_clutter_and_a_folder_without_any_is_named(folder):
