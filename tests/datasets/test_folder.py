@@ -35,6 +35,7 @@ def touch(root, *names):
 
 
 @pytest.mark.parametrize("spell", [str, Path, lambda root: f"{root}/", os.path.relpath])
+@pytest.mark.linux
 def test_files_and_labels_come_in_torchvisions_order(root, spell):
     touch(root, "ant/a/z.JPG", "ant/a-b/1.jpg", "ant/a/b/2.webp", "ant/é.png", "Zed/notes.txt", "Zed/0.bmp")
     touch(root, "top.jpg", os.fsdecode(b"bee/\xff.jpg"), "bee/folder.jpg/1.jpg")
@@ -133,7 +134,7 @@ def test_a_cut_file_is_named(root):
     path = root / "ant/0.jpg"
     path.write_bytes(path.read_bytes()[:-200])
     for transform in None, T.Compose([T.Resize(8), T.ToTensor()]):
-        with pytest.raises(OSError, match=r"ant/0\.jpg"):
+        with pytest.raises(OSError, match=r"ant.0\.jpg"):
             ImageFolder(root, transform)[0]
 
 

@@ -28,7 +28,9 @@ def test_kaggles_cifar_ids_find_their_photos_in_class_folders(data, tmp_path):
     dataset = ImageTable(tmp_path / "labels.csv", data / "cifar/imagefolder")
     assert len(dataset) == 200
     for index, (_, label) in enumerate(dataset):
-        assert path_of(dataset, index).endswith(f"/{dataset.classes[label]}/{index + 1}.png")
+        assert (
+            path_of(dataset, index).replace("\\", "/").endswith(f"/{dataset.classes[label]}/{index + 1}.png")
+        )
     with pytest.raises(ValueError, match=r"row 202, column 'id': '201' names no image.*4800 of 5000"):
         ImageTable(data / "tables/cifar10_trainLabels.csv", data / "cifar/imagefolder")
 
@@ -61,6 +63,7 @@ def test_real_label_tables(data, tmp_path, name, suffix):
         ",id,pet\n0,007,dog\n1,b.2,cat\n",
     ],
 )
+@pytest.mark.linux
 def test_every_way_of_naming_a_file_finds_it(tmp_path, text, root):
     dataset = table(tmp_path, text, root=root)
     assert [os.path.basename(path) for path in dataset.images] == ["007.jpg", "b.2.PNG"]
@@ -87,7 +90,7 @@ def test_a_bad_table_is_named_with_row_and_column(tmp_path, text, message):
 
 
 def test_an_id_that_fits_two_files_is_refused(tmp_path):
-    with pytest.raises(ValueError, match=r"test/1\.png or train/1\.png"):
+    with pytest.raises(ValueError, match=r"test.1\.png or train.1\.png"):
         table(tmp_path, "id,pet\n1,dog\n", ["train/1.png", "test/1.png"], root=None)
 
 

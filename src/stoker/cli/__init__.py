@@ -1,5 +1,6 @@
 """The `stoker` command."""
 
+import errno
 import importlib
 import io
 import json
@@ -18,6 +19,15 @@ _MISUSED, _CRASHED = 2, 3
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+def _print(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # What Windows says of a pipe whose reader has gone.
+            raise BrokenPipeError from error
+        raise
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     options = parser().parse_args(arguments)
@@ -30,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         lines = map(printable, outcome.lines)
-        print(json.dumps(outcome.data, indent=2) if options.json else "\n".join(lines), flush=True)
+        _print(json.dumps(outcome.data, indent=2) if options.json else "\n".join(lines))
         return outcome.status
     except KeyboardInterrupt:
         return _INTERRUPTED
