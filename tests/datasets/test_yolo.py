@@ -21,7 +21,7 @@ def put(folder, files):
         if text is None:
             Image.new("RGB", (40, 20)).save(folder / name)
         else:
-            (folder / name).write_text(text, newline="")
+            (folder / name).write_text(text, encoding="utf-8", newline="")
 
 
 def one(folder, text, more=(), **options):
