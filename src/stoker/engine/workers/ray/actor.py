@@ -80,6 +80,7 @@ class Actor:
         self._busy_since = time.monotonic()
         self._worker = Worker(job, "processes", self._pool.allocate, self._status)
         self._worker.start(self._number, seed)
+        self._status.publish()  # If the first task kills us, Ray may lose this call's answer.
         self._busy_since = None
         return True
 

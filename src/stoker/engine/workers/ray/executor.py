@@ -129,8 +129,8 @@ class RayExecutor(Executor):
     def status(self, worker: int) -> WorkerStatus:
         handle = self._handles[worker]
         status, _ = self._published(handle)
-        if not (handle.has_answered or _if_done(handle.started, False)):
-            return status._replace(place=STARTING)
+        if status.place == STARTING and not (handle.has_answered or _if_done(handle.started, False)):
+            return status
         if not handle.tasks:
             return status._replace(place=IDLE)
         task = handle.tasks[0].task
