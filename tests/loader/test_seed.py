@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import threading
 import warnings
 
 import numpy as np
@@ -234,3 +235,29 @@ def test_numpy_is_put_back_whatever_a_sample_leaves_in_reserve(normals):
     theirs = np.random.RandomState(3)
     for _ in stoker.DataLoader(range(6), collate_fn=collate, seed=0):
         assert [np.random.rand(), np.random.randn()] == [theirs.rand(), theirs.randn()]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("borrower", ["sampler", "inline loader"])
+def test_the_loaders_own_seeding_is_not_taken_for_reseeding_in_a_thread(borrower):
+    is_seeded, has_started, is_restored = (threading.Event() for _ in range(3))
+
+    class Waiting(Noisy):
+        def __getitem__(self, index):
+            has_started.set()
+            return is_restored.wait(60)
+
+    def while_seeded(*_):
+        is_seeded.set()
+        assert has_started.wait(60)
+
+    def sampler():
+        yield from range(2)
+        if borrower == "sampler":
+            while_seeded()
+
+    options = {"num_workers": 1, "executor": "threads", "worker_init_fn": lambda _: is_seeded.wait(60)}
+    batches = iter(stoker.DataLoader(Waiting(2), 1, sampler=sampler(), seed=0, prefetch_factor=3, **options))
+    list(stoker.DataLoader([0], collate_fn=while_seeded, seed=1))
+    is_restored.set()
+    assert list(batches) == [True, True]

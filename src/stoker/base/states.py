@@ -52,14 +52,30 @@ class GlobalStates:
         set_numpy_state(self._numpy)
 
 
+#: How many `Borrowing`s have begun and ended. By these, a worker thread tells our seeding from the user's.
+borrowings = {"begun": 0, "ended": 0}
+
+
+class Borrowing:
+    """Stoker's own use of the global generators, which `end` leaves as they were."""
+
+    def __init__(self) -> None:
+        self._before = GlobalStates()
+        borrowings["begun"] += 1
+
+    def end(self) -> None:
+        self._before.restore()
+        borrowings["ended"] += 1
+
+
 @contextmanager
 def borrowed_globals() -> Iterator[None]:
     """Leave the trainer's generators as they were, whatever the block does to them."""
-    saved = GlobalStates()
+    borrowing = Borrowing()
     try:
         yield
     finally:
-        saved.restore()
+        borrowing.end()
 
 
 def generator_state(generator: Any) -> Any:

@@ -14,7 +14,7 @@ from stoker.base.generators import (
     seed_generator,
     set_state,
 )
-from stoker.base.states import GlobalStates
+from stoker.base.states import Borrowing, borrowings
 from stoker.compat.random_owners import is_albumentations, make_lazy_generator
 from stoker.engine.config import Job
 from stoker.engine.seeding import derive_seed, seed_globals
@@ -70,9 +70,10 @@ class Generators:
             self._found_for = task.run
             self._find()
         if self.kind == "threads":
-            initial_seed = torch.initial_seed()
+            ended, initial_seed = borrowings["ended"], torch.initial_seed()
             load(task, result)
-            result.warnings += (_RESEEDED,) * (torch.initial_seed() != initial_seed)
+            if torch.initial_seed() != initial_seed and borrowings["begun"] == ended:
+                result.warnings += (_RESEEDED,)
         elif task.seed is None:
             load(task, result)
         else:
@@ -87,13 +88,13 @@ class Generators:
         self._watched = {}
 
     def _borrow(self, load: Callable[[Task, Result], None], task: Task, result: Result) -> None:
-        trainers = GlobalStates() if self.kind == "inline" else None
+        borrowing = Borrowing() if self.kind == "inline" else None
         owned = [(one, get_state(one)) for one in self._owned.values()] if self._owned else ()
         try:
             load(task, result)
         finally:
-            if trainers:
-                trainers.restore()
+            if borrowing:
+                borrowing.end()
             for generator, state in owned:
                 set_state(generator, state)
 
