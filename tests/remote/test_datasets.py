@@ -210,11 +210,11 @@ def test_records_equal_the_local_ones_and_come_from_the_cache_in_a_later_run(web
 def test_each_of_four_ranks_fetches_little_more_than_its_share(web, folder, tmp_path, monkeypatch, kind):
     url, seen = f"{web.url}/{kind}/{{0..3}}.{kind}", []
     share = sum(file.stat().st_size for file in (folder / kind).iterdir()) / 4
-    if kind != "parquet":
+    if has_no_index := kind in ("jsonl", "tar"):
         RecordDataset(url)  # These formats have no index of their own, so it takes one scan to make one.
     for rank in range(4):
         web.sent.clear()
-        index_dir = tmp_path / f"index {rank}" if kind == "parquet" else None
+        index_dir = None if has_no_index else tmp_path / f"index {rank}"
         dataset = RecordDataset(url, cache_dir=tmp_path / str(rank), index_dir=index_dir)
         with monkeypatch.context() as patch:
             patch.setattr(ranks.Ranks, "of", lambda group, rank=rank: ranks.Ranks(rank, 4))
@@ -222,6 +222,36 @@ def test_each_of_four_ranks_fetches_little_more_than_its_share(web, folder, tmp_
             seen += [int(n) for batch in epoch(dataset, 16, distributed=True) for n in batch["id"]]
         assert 0.9 * share < sum(web.sent) <= 1.5 * share
     assert sorted(seen) == list(range(ROWS))
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize("options", [{}, {"compression": "zstd"}, {"use_legacy_format": True}])
+@pytest.mark.parametrize("dictionaries", ["one", "changing"])
+def test_arrow_is_indexed_by_its_headers_and_a_row_costs_one_batch(
+    tmp_path, is_stream, options, dictionaries
+):
+    rng, batches = np.random.default_rng(0), []
+    for number, rows in enumerate([40, 0, 41, 42, 43, 44]):
+        # In a file a dictionary can only grow. A stream replaces it.
+        first, stop = (0, 6) if dictionaries == "one" else (number * is_stream, number + 1)
+        kinds = pa.DictionaryArray.from_arrays(np.full(rows, number - first), list("abcdef"[first:stop]))
+        texts = pa.array([rng.bytes(2000).hex() for _ in range(rows)], pa.string())
+        batches.append(pa.record_batch({"kind": kinds, "text": texts}))
+    options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True, **options)
+    open_, path = pa.ipc.new_stream if is_stream else pa.ipc.new_file, tmp_path / "a.arrow"
+    with open_(path, batches[0].schema, options=options) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    expected, size = pa.Table.from_batches(batches).to_pylist(), path.stat().st_size
+    (tmp_path / "cut.arrow").write_bytes(path.read_bytes()[: size // 2])
+    with web_server(tmp_path) as web:
+        dataset = RecordDataset(f"{web.url}/a.arrow")
+        assert sum(web.sent) < size / 50
+        assert dataset[209] == expected[209] and sum(web.sent) < size / 4
+        assert [dataset[index] for index in range(len(dataset))] == expected
+        assert dataset._rows.files[0].index.table[:, 1].sum() == pytest.approx(210 * 4000, rel=0.1)
+        with pytest.raises(ValueError, match=r"Cannot read .*cut\.arrow as Arrow"):
+            RecordDataset(f"{web.url}/cut.arrow")
 
 
 def test_parquet_on_s3_gives_only_the_columns_that_are_asked_for(s3):

@@ -14,7 +14,7 @@ from stoker.datasets.indexed.files import FILES_AT_ONCE, File, Location, find_fi
 from stoker.datasets.indexed.formats import RUN_BYTES, Reading, RecordFile
 from stoker.datasets.indexed.identity import Identity, code_of, digest
 from stoker.datasets.indexed.index import Folder
-from stoker.datasets.indexed.remote import REMOTE, RemoteParquet
+from stoker.datasets.indexed.remote import REMOTE, RemoteTable
 from stoker.datasets.indexed.rows import Rows
 from stoker.datasets.indexed.tables import Arrow, Parquet, TableFile
 from stoker.datasets.indexed.tar import TarShard
@@ -90,10 +90,9 @@ class RecordDataset(IndexedDataset):
             (REMOTE[_format_of(file)] if file.remote else _format_of(file))(file, self._reading)
             for file in found
         ]
-        # Their indexes come from their footers, so the time goes into waiting.
-        in_threads(
-            RemoteParquet.open_index, [f for f in files if isinstance(f, RemoteParquet)], FILES_AT_ONCE
-        )
+        # Their indexes come from small reads, so the time goes into waiting.
+        tables = [file for file in files if isinstance(file, RemoteTable)]
+        in_threads(lambda file: file.open_index(), tables, FILES_AT_ONCE)
         self._rows = Rows(files, parse_budget(buffer_size, "buffer_size"))
         self._size = self._rows.size
         if not self._size:

@@ -9,12 +9,14 @@ import numpy as np
 
 from stoker.base.extras import require
 from stoker.base.fusion import Indices
+from stoker.datasets.indexed.arrow_layout import Layout, find_layout
 from stoker.datasets.indexed.files import File
 from stoker.datasets.indexed.formats import Advance, RecordFile, Write, runs
 from stoker.datasets.indexed.index import Index, Notes
 from stoker.datasets.indexed.json_lines import JsonLines
-from stoker.datasets.indexed.tables import Arrow, Parquet
+from stoker.datasets.indexed.tables import Arrow, Parquet, TableFile
 from stoker.datasets.indexed.tar import TarShard
+from stoker.storage.remote.client import Span
 from stoker.storage.remote.spans import PartialFile, merged
 from stoker.storage.slots import Bytes
 
@@ -75,15 +77,19 @@ class RemoteTarShard(_Runs, TarShard):
         return self.index.table.item(first, 0), self.index.table.item(stop - 1, 1)
 
 
-class RemoteParquet(Parquet):
+class RemoteTable(TableFile):
+    """A file whose index comes from a few small reads."""
+
     def _settings(self) -> Any:
         return self.reading.columns, self._is_probed
 
     @property
     def _is_probed(self) -> bool:
-        """Looking for images in each file would have every rank fetch a row group of each."""
+        """Looking for images in each file would have every rank fetch a block of each."""
         return self.file.path == self.reading.first_path
 
+
+class RemoteParquet(RemoteTable, Parquet):
     def _footer(self, file: File) -> Any:
         tail = file.read(max(file.size - _PARQUET_TAIL, 0), file.size)
         start = max(file.size - _PARQUET_TAIL - int.from_bytes(tail[:4], "little"), 0)
@@ -116,37 +122,43 @@ class RemoteParquet(Parquet):
             return rows
 
 
-class RemoteArrow(Arrow):
-    """Both of Arrow's formats hold a stream of messages. The notes have where each record batch ends."""
+class RemoteArrow(RemoteTable, Arrow):
+    _layout: Layout
+
+    def open_index(self, advance: Advance = int) -> Index:
+        index = super().open_index(advance)
+        self._layout = Layout(*index.notes["layout"])
+        return index
 
     def _scan(self, write: Write, advance: Advance) -> Notes:
-        ipc = require("pyarrow", "tables").ipc
-        with self._reading(None), self.file.open() as file:
-            file.seek(start := 8 if file.read(6) == b"ARROW1" else 0)
-            reader = ipc.open_stream(file, options=ipc.IpcReadOptions(use_threads=False))
-            names, ends = self._wanted(reader.schema), [start, file.tell()]
-            self._head: list[Any] = []
-            for batch in reader:
-                write([batch.num_rows, batch.select(names).get_total_buffer_size()])
-                ends.append(file.tell())
-                advance(ends[-1] - ends[-2])
-                self._head = self._head or batch.select(names)[:16].to_pylist()
-            has_dictionary = reader.stats.num_dictionary_batches > 0
-        images, self._head = self._image_columns(reader.schema, names), []
-        return {"decoded": True, "names": names, "images": images, "ends": ends, "whole": has_dictionary}
+        with self._reading(None):
+            self._layout, sizes = find_layout(self.file)
+            schema = self._reader([self._layout.schema]).schema
+        names = self._wanted(schema)
+        write(sizes)
+        advance(self.file.size)
+        images = self._image_columns(schema, names)
+        return {"decoded": True, "names": names, "images": images, "layout": self._layout}
+
+    def _reader(self, spans: list[Span]) -> Any:
+        ipc, parts = require("pyarrow", "tables").ipc, self.file.read_spans(spans)
+        options = ipc.IpcReadOptions(use_threads=False)
+        if self._layout.is_stream:
+            return ipc.open_stream(b"".join(parts), options=options)
+        return ipc.open_file(PartialFile(spans, parts, self.file.size), options=options)
+
+    def _whole_batch(self, block: int) -> Any:
+        reader = self._reader(self._layout.needed_for(block))
+        return reader.read_next_batch() if self._layout.is_stream else reader.get_batch(block)
 
     def _first_rows(self, names: list[str]) -> list[dict[str, Any]]:
-        return self._head
+        if not (self._is_probed and self._layout.batches):
+            return []
+        rows: list[dict[str, Any]] = self._whole_batch(0).select(names)[:16].to_pylist()
+        return rows
 
     def _batch(self, block: int) -> Any:
-        start, *ends = self.index.notes["ends"]
-        # A batch may need the dictionaries that come before it.
-        first = 0 if self.index.notes["whole"] else block
-        spans = [(start, ends[0]), *((ends[n], ends[n + 1]) for n in range(first, block + 1))]
-        data = b"".join(self.file.read_spans(spans))
-        ipc = require("pyarrow", "tables").ipc
-        *_, batch = ipc.open_stream(data, options=ipc.IpcReadOptions(use_threads=False))
-        return batch.select(self.names)
+        return self._whole_batch(block).select(self.names)
 
 
 REMOTE: dict[type[RecordFile], type[RecordFile]] = {
