@@ -170,7 +170,7 @@ def test_photos_equal_the_local_ones_across_checkpoints_and_the_loss_of_a_node(
     expected = list(stoker.DataLoader(dataset, 4, **options))
     sizes, unpack = [], receiver.unpack
     monkeypatch.setattr(
-        receiver, "unpack", lambda sent, *more: sizes.append(sent[1][0].nbytes) or unpack(sent, *more)
+        receiver, "unpack", lambda sent, *more: sizes.append(sent[2][0].nbytes) or unpack(sent, *more)
     )
 
     local = stoker.DataLoader(dataset, 4, **options)

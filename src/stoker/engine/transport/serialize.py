@@ -4,6 +4,7 @@ import io
 import pickle
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class Message(NamedTuple):
     fresh: list[tuple[int, int]]
 
 
-def split(value: Any, pickler: type[pickle.Pickler]) -> tuple[bytes, list[Bytes]]:
+def split(value: Any, pickler: Callable[..., pickle.Pickler]) -> tuple[bytes, list[Bytes]]:
     """Pickle a value, but for the large arrays in it."""
     large: list[Bytes] = []
 

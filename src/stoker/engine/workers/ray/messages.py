@@ -3,11 +3,13 @@
 import functools
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from stoker import _native
 from stoker.base.context import Allocate
 from stoker.base.extras import require
 from stoker.base.fusion import Unscaled
@@ -16,10 +18,11 @@ from stoker.engine.transport.buffers import Bytes
 from stoker.engine.transport.serialize import split
 from stoker.storage.pickling import TensorPickler
 
-#: The pickle, and the large arrays, which Ray moves without pickling them.
-Message = tuple[bytes, list[Bytes]]
+#: The pickle, its large arrays, and the pixels of its unscaled images. Ray moves arrays as they are.
+Message = tuple[bytes, list[Bytes], list[Bytes]]
 
 _GENERATOR_NAMES = {id(generator): name for name, generator in GLOBAL_GENERATORS.items()}
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 cloudpickle = require("ray.cloudpickle", "ray")
 
@@ -27,12 +30,17 @@ cloudpickle = require("ray.cloudpickle", "ray")
 class _Pickler(cloudpickle.CloudPickler, TensorPickler):  # type: ignore[name-defined, misc]
     """Classes and functions of the trainer's script travel whole, since no actor runs that script."""
 
+    def __init__(self, images: list[Bytes], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._images = images
+
     def reducer_override(self, value: Any) -> Any:
         # After `from random import randint`, a function would take a copy along, which no seed reaches.
         if id(value) in _GENERATOR_NAMES:
             return _global_generator, (_GENERATOR_NAMES[id(value)],)
         if type(value) is Unscaled:
-            return Unscaled, (value.pixels, value.mean, value.std, value.dtype)
+            self._images.append(value.pixels.numpy())
+            return Unscaled, (len(self._images) - 1, value.mean, value.std, value.dtype)
         reduced = TensorPickler.reducer_override(self, value)
         return super().reducer_override(value) if reduced is NotImplemented else reduced
 
@@ -41,52 +49,55 @@ def _global_generator(name: str) -> Any:
     return GLOBAL_GENERATORS[name]
 
 
-class _ScalingUnpickler(pickle.Unpickler):
-    """Finishes images wherever in a batch they lie."""
+class _Unpickler(pickle.Unpickler):
+    """Gives images their pixels back, wherever in a batch they lie."""
 
-    allocate: Allocate
+    make_images: Callable[..., Any]
 
     def find_class(self, module: str, name: str) -> Any:
-        found, allocate = super().find_class(module, name), self.allocate
-        return (lambda *fields: scaled(Unscaled(*fields), allocate)) if found is Unscaled else found
+        found = super().find_class(module, name)
+        return self.make_images if found is Unscaled else found
 
 
 def pack(value: Any) -> Message:
-    return split(value, _Pickler)
+    images: list[Bytes] = []
+    return *split(value, functools.partial(_Pickler, images)), images
 
 
 def unpack(message: Message, allocate: Allocate, scale: bool = False) -> Any:
-    """Ray's arrays are read-only and take room in its store, so they are copied out."""
-    pickled, arrays = message
-    copies = [allocate(array.shape, torch.uint8).numpy() for array in arrays]
-    for copy, array in zip(copies, arrays, strict=True):
-        copy[:] = array
-    if not scale:
-        return pickle.loads(pickled, buffers=copies)
-    unpickler = _ScalingUnpickler(io.BytesIO(pickled), buffers=copies)
-    unpickler.allocate = allocate
+    """Ray's arrays are read-only and take room in its store, so they are copied out, or scaled out."""
+    pickled, arrays, images = message
+
+    def copied(array: Bytes) -> torch.Tensor:
+        copy = allocate(array.shape, torch.uint8)
+        copy.numpy()[:] = array
+        return copy
+
+    def make_images(number: int, *ending: Any) -> Any:
+        pixels = images[number]
+        return _scaled(pixels, allocate, *ending) if scale else Unscaled(copied(pixels), *ending)
+
+    unpickler = _Unpickler(io.BytesIO(pickled), buffers=[copied(array).numpy() for array in arrays])
+    unpickler.make_images = make_images
     return unpickler.load()
 
 
-def scaled(images: Unscaled, allocate: Allocate) -> torch.Tensor:
-    """What `images.scale` gives, on one core. Looking up two pixels at once is quicker than computing."""
-    count, channels = images.pixels.shape[:2]
-    batch = allocate(images.pixels.shape, images.dtype)
-    levels = images.pixels.reshape(count, channels, -1).numpy()
-    values = batch.view(count, channels, -1, 1).view(torch.uint8).numpy()
-    pairs, width = levels.shape[2] // 2, images.dtype.itemsize
-    for channel, table in enumerate(_pair_tables(images.mean, images.std, images.dtype)):
-        for plane, out in zip(levels[:, channel], values[:, channel], strict=True):
-            paired = out[: 2 * pairs].reshape(pairs, 2 * width)
-            table.take(plane[: 2 * pairs].view(np.uint16), 0, paired, "wrap")  # The default mode copies.
-        odd = levels[:, channel, 2 * pairs :].astype(np.uint16) * 0x101
-        values[:, channel, 2 * pairs :] = table[odd, :width]
+def _scaled(
+    pixels: Bytes, allocate: Allocate, mean: tuple[float, ...], std: tuple[float, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    """What `Unscaled.scale` gives, in one pass on one core."""
+    batch, count = allocate(pixels.shape, dtype), len(pixels)
+    no_steps = np.zeros((count, 1, _native.INSTRUCTION_SIZE))
+    # NumPy has no bfloat16 or float8, and the core only needs the width.
+    out = batch.view(_INTEGERS[dtype.itemsize]).numpy()
+    _native.render_rows(
+        pixels.transpose(0, 2, 3, 1), np.arange(count), no_steps, _output(mean, std, dtype), out
+    )
     return batch
 
 
 @functools.lru_cache(8)
-def _pair_tables(mean: tuple[float, ...], std: tuple[float, ...], dtype: torch.dtype) -> Bytes:
-    """For each channel and each two levels, the bytes of their two values."""
-    levels = torch.from_numpy(np.arange(1 << 16, dtype=np.uint16).view(np.uint8))
-    levels = levels.view(1, -1, 2).repeat(len(mean), 1, 1)
-    return Unscaled(levels, mean, std, dtype).scale(levels).view(torch.uint8).numpy()
+def _output(mean: tuple[float, ...], std: tuple[float, ...], dtype: torch.dtype) -> _native.Output:
+    levels = torch.arange(256, dtype=torch.uint8, device="cpu").repeat(len(mean), 1, 1)
+    table = Unscaled(levels, mean, std, dtype).scale(levels)
+    return _native.Output(table.view(torch.uint8).numpy().tobytes(), dtype.itemsize, False, mean, std)
