@@ -10,6 +10,7 @@ import torch
 import torch.utils.data
 
 import stoker.engine as engine
+from stoker.base.concurrency import suggested_concurrency
 from stoker.base.ranks import rank_and_world_size
 from stoker.collate.default import default_collate, default_convert
 from stoker.compat.accelerate import WarnsOfPrepare
@@ -327,8 +328,6 @@ def _reading_options(dataset: Any, concurrency: int | None, retries: int | None)
                 "sample once, in order. For a stream, add workers. TarShards has a retries= of its own."
             )
         return 1, None
-    from stoker.datasets.remote import suggested_concurrency  # Late, to keep the import quick.
-
     return int(concurrency or suggested_concurrency(dataset)), retries
 
 

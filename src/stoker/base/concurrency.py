@@ -21,10 +21,13 @@ import torch
 
 from stoker.base.context import TaskContext, current
 from stoker.base.timer import StageTimer
+from stoker.compat.definitions import defined_as
 
 T = TypeVar("T")
 Scope = Callable[[], AbstractContextManager[Any]]
 
+# At the 30 ms that an object store takes to answer, this many keep a worker busy with photos.
+_FOR_REMOTE_FILES = 32
 # A call that takes longer than this is probably waiting. Quicker ones are best made by one thread.
 _WAITING_SECONDS = 2e-3
 _STALL_SECONDS = 30.0
@@ -215,6 +218,21 @@ def _serve(rounds: SimpleQueue[Any], scope: AbstractContextManager[Any]) -> None
         round.work(scope)
         del round
     rounds.put(None)
+
+
+def suggested_concurrency(dataset: Any) -> int:
+    """Many for remote files, unless code of the user's reads samples: it may not be safe in threads."""
+    waiting, seen, is_remote = [dataset], set(), False
+    while waiting:
+        if id(dataset := waiting.pop()) in seen:
+            continue
+        seen.add(id(dataset))
+        if not defined_as(getattr(type(dataset), "__getitem__", None)).startswith(("stoker.", "torch.")):
+            return 1
+        is_remote |= getattr(dataset, "_reads_remotely", False)
+        parts = getattr(dataset, "datasets", [dataset.dataset] if hasattr(dataset, "dataset") else [])
+        waiting += parts.values() if isinstance(parts, dict) else parts
+    return _FOR_REMOTE_FILES if is_remote else 1
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any], count: int) -> list[T]:
