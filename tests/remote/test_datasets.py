@@ -1,5 +1,6 @@
 """Datasets of URLs give what their local copies give."""
 
+import ftplib
 import gzip
 import io
 import itertools
@@ -252,6 +253,27 @@ def test_arrow_is_indexed_by_its_headers_and_a_row_costs_one_batch(
         assert dataset._rows.files[0].index.table[:, 1].sum() == pytest.approx(210 * 4000, rel=0.1)
         with pytest.raises(ValueError, match=r"Cannot read .*cut\.arrow as Arrow"):
             RecordDataset(f"{web.url}/cut.arrow")
+
+
+def test_single_files_on_ftp_and_a_wrong_password_is_tried_once(folder, monkeypatch):
+    with ftp_server(folder) as url:
+        for name in ("jsonl/0.jsonl", "arrow/0.arrow"):
+            assert RecordDataset(f"{url}/{name}")[7] == RecordDataset(folder / name)[7]
+        remote, local = (TokenDataset(f"{root}/tokens/a.npy", 8)[3] for root in (url, folder))
+        torch.testing.assert_close(remote, local)
+
+        def refuse(*_):
+            logins.append(1)
+            raise ftplib.error_perm("530 Login incorrect.")
+
+        logins = []
+        monkeypatch.setattr(ftplib.FTP, "login", refuse)
+        wrong = url.replace("sesame", "barley")
+        with pytest.raises(PermissionError, match=r"ali:\*\*\*@.*0\.jsonl: 530"):
+            RecordDataset(f"{wrong}/jsonl/0.jsonl")
+        with pytest.raises(PermissionError, match="530"):
+            FileDataset([f"{wrong}/photos/cat/0.jpg"])[0]
+        assert len(logins) == 2
 
 
 def test_parquet_on_s3_gives_only_the_columns_that_are_asked_for(s3):

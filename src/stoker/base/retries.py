@@ -2,6 +2,7 @@
 
 import email.utils
 import errno
+import ftplib
 import http.client
 import random
 import time
@@ -12,7 +13,7 @@ from stoker.base.context import current
 FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _LONGEST_ASKED = 120.0
 _DEEPEST_CAUSE = 8
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ftplib.error_perm)
 _BUSY = (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS)
 # These libraries' errors are about the network, but are no OSError.
 _CLIENTS = ("aiohttp", "botocore", "ftplib", "http.client", "httpx", "urllib3")

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from stoker import system
 from stoker.base.concurrency import in_threads
 from stoker.base.recent import Recent
+from stoker.base.retries import GaveUp
 from stoker.datasets.scan import files_under, is_litter, with_slashes
 from stoker.datasets.shards.urls import expand_braces
 from stoker.datasets.side_by_side import HELD_OUT, TRAINING
@@ -42,8 +43,12 @@ class Remote(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        with self.client.reader(self.url, self.version) as reader, self.client.open(reader) as file:
-            yield file
+        try:
+            with self.client.reader(self.url, self.version) as reader, self.client.open(reader) as file:
+                yield file
+        except (GaveUp, FileNotFoundError):  # Not any OSError, since the caller may be writing an index.
+            with naming(self.url):
+                raise
 
 
 class File(NamedTuple):

@@ -1,6 +1,5 @@
 """Files and folders behind any of fsspec's protocols."""
 
-import ftplib
 import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +8,7 @@ from urllib.parse import unquote
 
 from stoker.base.extras import require
 from stoker.storage.remote.reader import Reader, Version
-from stoker.storage.remote.urls import around_path, check_password, is_http, joined, shown
+from stoker.storage.remote.urls import around_path, check_password, is_http, joined
 
 # What the file systems call a digest of the content, and failing that the time of the last change.
 _TAGS = (
@@ -53,6 +52,9 @@ def files_under(url: str, options: Mapping[str, Any]) -> dict[str, Version]:
     system.invalidate_cache()
     folder = path.rstrip("/") + "/" if path else ""
     found = system.find(folder if is_http(url) else path, detail=True)
+    # Asked to list a file, fsspec's FTP finds that file within itself.
+    if list(found) == [folder + posixpath.basename(path)] and not is_http(url) and system.isfile(path):
+        return {}
     return {
         unquote(name[len(folder) :]) if is_http(url) else name[len(folder) :]: _version_of(details)
         for name, details in found.items()
@@ -132,10 +134,7 @@ class FsspecReader(Reader):
 
         def fetch() -> bytes:
             self._connect()
-            try:
-                data: bytes = self._system.cat_file(self._path)
-            except ftplib.error_perm as error:
-                raise FileNotFoundError(f"{shown(self.url)}: {error}") from None
+            data: bytes = self._system.cat_file(self._path)
             self._saw(Version(len(data), ""))
             return data
 

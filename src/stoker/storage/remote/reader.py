@@ -1,5 +1,6 @@
 """One version of a remote file, read over connections that may drop."""
 
+import ftplib
 import io
 import sys
 import traceback
@@ -34,7 +35,7 @@ def with_retries(attempt: Callable[[], T], url: str, retries: int, doing: str) -
         try:
             return attempt()
         except Exception as error:  # Each storage library has exceptions of its own.
-            failure = _without_secrets(error, url)
+            failure = _without_secrets(_as_os_error(error), url)
             is_final = is_lasting(error) or isinstance(
                 error, FileChanged | ImportError | MemoryError | TypeError | ValueError
             )
@@ -46,6 +47,13 @@ def with_retries(attempt: Callable[[], T], url: str, retries: int, doing: str) -
             raise failure
         times = f"{failures + 1} times, last" if failures else "once,"
         raise GaveUp(f"{doing} failed {times} with {type(failure).__name__}: {failure}") from failure
+
+
+def _as_os_error(error: Exception) -> Exception:
+    """FTP's lasting refusals are of one class. 550 is its code for a file that is not there."""
+    if not isinstance(error, ftplib.error_perm):
+        return error
+    return (FileNotFoundError if str(error).startswith("550") else PermissionError)(str(error))
 
 
 def _without_secrets(error: Exception, url: str) -> Exception:
