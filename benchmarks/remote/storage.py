@@ -170,11 +170,15 @@ def share(job: Job) -> Iterator[Row]:
     files, rows, rng = 8, job.size(2048, 128), np.random.default_rng(0)
     for part in range(files):
         records = [{"id": part * rows + n, "text": rng.bytes(1000).hex()} for n in range(rows)]
-        pq.write_table(pa.Table.from_pylist(records), root / f"{part}.parquet", rows // 16)
+        pq.write_table(table := pa.Table.from_pylist(records), root / f"{part}.parquet", rows // 16)
+        with pa.ipc.new_stream(root / f"{part}.arrow", table.schema) as writer:
+            writer.write_table(table, rows // 16)
         (root / f"{part}.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in records))
     with object_store(root) as server, mock.patch.dict(os.environ, _LOCAL_ONLY):
         for name, suffix, index_dir in (
             ("Parquet", "parquet", None),
+            ("Arrow", "arrow", None),
+            ("JSON Lines, with the scan", "jsonl", None),
             ("JSON Lines, once indexed", "jsonl", job.scratch / "records-index"),
         ):
             url = f"{server.url}/{{0..{files - 1}}}.{suffix}"

@@ -10,17 +10,20 @@ import pickle
 import threading
 import traceback
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from rank_helpers import forked_ranks
 from remote_helpers import ftp_server, web_server
 
 import stoker
 from stoker import transforms as T
 from stoker.base import ranks
 from stoker.datasets import FileDataset, ImageFolder, RecordDataset, TokenDataset, write_shards
+from stoker.datasets.indexed import shared_scans
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -274,6 +277,34 @@ def test_single_files_on_ftp_and_a_wrong_password_is_tried_once(folder, monkeypa
         with pytest.raises(PermissionError, match="530"):
             FileDataset([f"{wrong}/photos/cat/0.jpg"])[0]
         assert len(logins) == 2
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "tar"])
+def test_four_ranks_together_scan_each_file_once(web, folder, tmp_path, monkeypatch, kind):
+    def index():
+        own = tmp_path / str(torch.distributed.get_rank())
+        dataset = RecordDataset(f"{web.url}/{kind}/{{0..3}}.{kind}", index_dir=own)
+        return [file.index.table.tolist() for file in dataset._rows.files]
+
+    monkeypatch.setattr(shared_scans, "_ROWS_A_VALUE", 64)
+    expected = [file.index.table.tolist() for file in RecordDataset(folder / kind)._rows.files]
+    assert forked_ranks(4, index) == [expected] * 4
+    assert sum(web.sent) <= sum(file.stat().st_size for file in (folder / kind).iterdir())
+
+
+def test_a_rank_scans_for_itself_if_another_has_failed_or_gone_silent(web, tmp_path, monkeypatch):
+    failed, silent = (f"{web.url}/jsonl/{number}.jsonl" for number in (0, 1))
+    store = torch.distributed.HashStore()
+    monkeypatch.setattr(shared_scans, "job_store", lambda: store)
+    monkeypatch.setattr(shared_scans, "rank_and_world_size", lambda: (0, 2))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(shared_scans, "_publish", lambda *_: 1 / 0)
+        RecordDataset(failed, index_dir=tmp_path / "first")
+    assert len(RecordDataset(failed, index_dir=tmp_path / "second")) == ROWS // 4
+
+    monkeypatch.setattr(shared_scans, "_PATIENCE_SECONDS", 0.1)
+    store = SimpleNamespace(add=lambda *_: 2, check=lambda keys: False)  # All is claimed, and nothing comes.
+    assert len(RecordDataset(silent, index_dir=tmp_path / "second")) == ROWS // 4
 
 
 def test_parquet_on_s3_gives_only_the_columns_that_are_asked_for(s3):

@@ -12,7 +12,7 @@ from stoker.base.fusion import Indices
 from stoker.base.recent import Recent
 from stoker.datasets.indexed.files import File, OpenFiles
 from stoker.datasets.indexed.identity import Identity
-from stoker.datasets.indexed.index import Folder, Index, Notes, open_index
+from stoker.datasets.indexed.index import Folder, Index, Notes, Scan, has_index, open_index
 from stoker.storage.slots import Bytes
 
 Write = Callable[[npt.ArrayLike], None]
@@ -55,8 +55,17 @@ class RecordFile(ABC):
 
     def open_index(self, advance: Advance = int) -> Index:
         """`advance` is told of the bytes that a scan has passed."""
-        identity = Identity(f"{self.name} {self.file.key} {self._settings()}", self.file.stamp)
-        return open_index(self.reading.index_dir, identity, 2, lambda write: self._scan(write, advance))
+        return self.store_index(lambda write: self._scan(write, advance))
+
+    def store_index(self, scan: Scan) -> Index:
+        return open_index(self.reading.index_dir, self.identity, 2, scan)
+
+    def has_index(self) -> bool:
+        return has_index(self.reading.index_dir, self.identity, 2)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(f"{self.name} {self.file.key} {self._settings()}", self.file.stamp)
 
     @property
     def index(self) -> Index:

@@ -43,24 +43,32 @@ def open_index(folder: Folder, identity: Identity | None, width: int, scan: Scan
         memory = io.BytesIO()
         notes = _write_rows(memory, scan)
         return Index(np.frombuffer(memory.getbuffer(), _INTEGER).reshape(-1, width), notes)
-    folder = platformdirs.user_cache_path("stoker") / "indexes" if folder is None else folder
-    path = os.path.join(os.path.expanduser(folder), f"{digest(identity.name)}.index")
-    header = {"version": VERSION, "width": width, "stamp": identity.stamp}
+    path, header = _place(folder, identity, width)
     if index := _read(path, header):
         return index
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         lock = filelock.FileLock(f"{path}.lock").acquire()  # One rank scans, and the others wait.
     except OSError as error:
-        raise OSError(
-            error.errno, f"Cannot keep an index in {folder} ({error.strerror}). Name another with index_dir="
-        ) from None
+        message = f"Cannot keep an index in {os.path.dirname(path)} ({error.strerror})."
+        raise OSError(error.errno, f"{message} Name another with index_dir=") from None
     with lock:
         if not _read(path, header):
             _write(path, header, scan)
         index = _read(path, header)
     assert index is not None
     return index
+
+
+def has_index(folder: Folder, identity: Identity, width: int) -> bool:
+    return _read(*_place(folder, identity, width)) is not None
+
+
+def _place(folder: Folder, identity: Identity, width: int) -> tuple[str, Notes]:
+    """An index's path, and what its footer says if it is up to date."""
+    folder = platformdirs.user_cache_path("stoker") / "indexes" if folder is None else folder
+    path = os.path.join(os.path.expanduser(folder), f"{digest(identity.name)}.index")
+    return path, {"version": VERSION, "width": width, "stamp": identity.stamp}
 
 
 def _write_rows(file: IO[bytes], scan: Scan) -> Notes:

@@ -16,6 +16,7 @@ from stoker.base.recent import Recent
 from stoker.collate.columns import Columns, interleave
 from stoker.datasets.indexed.formats import BadRecord, RecordFile
 from stoker.datasets.indexed.index import Index
+from stoker.datasets.indexed.shared_scans import share_scans
 from stoker.datasets.indexed.tables import TableFile
 from stoker.fastpaths.arrow import gather_rows
 from stoker.fastpaths.gather import from_start
@@ -153,9 +154,10 @@ def _open_indexes(files: list[RecordFile]) -> Iterable[Index]:
                 bars[0].update(done)
             bars[0].update(size)
 
+        share_scans(files, advance)
         for file in files:
             index = file.open_index(advance)
             done += file.file.size
             for bar in bars:
-                bar.update(done - bar.n)
+                bar.update(max(done - bar.n, 0))
             yield index
