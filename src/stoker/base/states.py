@@ -2,6 +2,7 @@
 
 import base64
 import random
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,20 +53,29 @@ class GlobalStates:
         set_numpy_state(self._numpy)
 
 
-#: How many `Borrowing`s have begun and ended. By these, a worker thread tells our seeding from the user's.
-borrowings = {"begun": 0, "ended": 0}
+_borrowings = 0
+# Weak, since Ctrl-C may keep one from reaching its end.
+_under_way: "weakref.WeakSet[Borrowing]" = weakref.WeakSet()
 
 
 class Borrowing:
     """Stoker's own use of the global generators, which `end` leaves as they were."""
 
     def __init__(self) -> None:
+        global _borrowings
         self._before = GlobalStates()
-        borrowings["begun"] += 1
+        _under_way.add(self)
+        _borrowings += 1
 
     def end(self) -> None:
         self._before.restore()
-        borrowings["ended"] += 1
+        _under_way.discard(self)
+
+
+def borrowings() -> int | None:
+    """How many there have been, or None during one. By this, a thread tells our seeding from the user's."""
+    count = _borrowings
+    return None if _under_way else count
 
 
 @contextmanager

@@ -70,9 +70,9 @@ class Generators:
             self._found_for = task.run
             self._find()
         if self.kind == "threads":
-            ended, initial_seed = borrowings["ended"], torch.initial_seed()
+            count, initial_seed = borrowings(), torch.initial_seed()
             load(task, result)
-            if torch.initial_seed() != initial_seed and borrowings["begun"] == ended:
+            if torch.initial_seed() != initial_seed and count is not None and borrowings() == count:
                 result.warnings += (_RESEEDED,)
         elif task.seed is None:
             load(task, result)
