@@ -1,5 +1,4 @@
 import multiprocessing
-import os
 import pickle
 
 import pytest
@@ -7,6 +6,7 @@ import torch
 from loader_helpers import Counting, Faulty, Noisy, indices
 
 import stoker
+from stoker import system
 from stoker.base.cpus import usable_cpus
 from stoker.engine import autotune
 
@@ -14,7 +14,7 @@ from stoker.engine import autotune
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """Gives the usable CPUs of a 16-CPU machine with these control-group files."""
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
+    monkeypatch.setattr(system, "allowed_cpus", lambda: 16)
     for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK"):
         monkeypatch.delenv(name, raising=False)
 
