@@ -1,8 +1,8 @@
-#!/bin/sh
+#!/bin/bash
 # Builds the core for Windows, and runs the main job and the loader's tests under Wine.
 # Needs micromamba, uv, cmake, ninja and Debian's wine, wine64 and g++-mingw-w64-x86-64-posix.
 # Usage: [BUILD=build/windows] tools/check_windows.sh [pytest arguments]
-set -eu
+set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p "${BUILD:=build/windows}"
 build=$(cd "$BUILD" && pwd)
@@ -43,6 +43,11 @@ done
 echo "build $PWD/src/stoker/_native.pyd: link $objects" >>"$build/build.ninja"
 ninja -C "$build" -j 2
 
-wine "$build/python/python.exe" tools/main_job.py
-[ $# -gt 0 ] || set -- tests/loader
-wine "$build/python/python.exe" -m pytest "$@"
+python() {
+    # Under Wine, Python does not start if a standard stream is a file or /dev/null.
+    : | wine "$build/python/python.exe" -u "$@" 2>&1 | cat
+}
+
+python tools/main_job.py
+[ $# -gt 0 ] || set -- tests/test_system.py tests/loader
+python -m pytest "$@"
