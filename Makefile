@@ -17,6 +17,7 @@ test: .venv-dev/installed docs
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
+	.venv-dev/bin/python -m compileall -q src benchmarks # Many tests start an interpreter.
 	.venv-dev/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .venv-%/installed: $(CORE)

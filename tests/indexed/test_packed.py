@@ -252,3 +252,11 @@ def test_a_packed_mixture_goes_on_through_its_sources_in_later_epochs(tmp_path, 
     early = [number for epoch in epochs[:5] for number in epoch if number < 200]
     assert len(set(early)) == len(early) > 130
     assert {number for epoch in epochs for number in epoch} == set(range(230))
+
+
+def test_packed_rows_get_worker_processes_however_they_are_nested(tmp_path):
+    write_parquet(tmp_path / "a.parquet", [{"input_ids": tokens} for tokens in numbered([3] * 40)])
+    packed = PackedDataset(RecordDataset(tmp_path / "a.parquet"), 8)
+    for dataset in packed, Subset(packed, [0, 1]), MixedDataset([packed, packed], [1, 1]):
+        explanation = DataLoader(dataset, 2, num_workers=2).explain()
+        assert explanation.fused and explanation.executor == "processes"

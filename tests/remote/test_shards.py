@@ -236,6 +236,7 @@ def test_resuming_a_large_buffer_takes_few_requests(tmp_path):
     write_shards(samples, tmp_path / "s-%d.tar", max_samples=1000, progress=False)
     with web_server(tmp_path) as web:
         shards = TarShards(f"{web.url}/s-{{0..2}}.tar", shuffle=500, fields=["cls"])
+        torch.manual_seed(0)  # The number of requests depends on the order.
         stream = iter(shards)
         list(itertools.islice(stream, 2200))
         shards.load_state_dict(state := stream.state_dict())

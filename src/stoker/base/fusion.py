@@ -34,6 +34,8 @@ class Fusion:
     is_current: Callable[[], bool] = lambda: False
     #: False if `batch` never draws random numbers, which spares seeding and saving a generator.
     draws: bool = True
+    #: Whether `batch` spends most of its time in Python, so that threads would only take turns.
+    holds_gil: bool = False
 
 
 @dataclass(frozen=True, slots=True)

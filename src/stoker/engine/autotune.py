@@ -42,22 +42,24 @@ class ChosenWorkers(int):
 def choose_num_workers(config: Config) -> int:
     if config.options.executor == "ray":
         return _choose_num_actors(config.job)
-    job, fused, cpus = config.job, config.job.fuses_batches(), usable_cpus()
+    job, in_threads, cpus = config.job, config.job.suits_threads(), usable_cpus()
     workers = min(cpus - (cpus > 4), _MOST_WORKERS)  # Where there are enough, the trainer gets one.
     # A daemon, such as a worker of a pool, may start no process.
-    if cpus == 1 or (multiprocessing.current_process().daemon and not fused):
+    if cpus == 1 or (multiprocessing.current_process().daemon and not in_threads):
         return 0
     if job.is_stream:
         # Trying a stream would use it up, and one that does not split itself would be doubled.
         return workers if shards_itself(job.dataset) else 0
     size = length_of(job.dataset)
     context = config.multiprocessing_context or torch.multiprocessing.get_context()
-    if not size or not (fused or context.get_start_method() == "fork"):
+    if not size or not (in_threads or context.get_start_method() == "fork"):
         return workers
     batch_size = min(job.batch_size or 1, size)
-    with _trial_executor(config, inline=fused) as executor:
+    with _trial_executor(config, inline=in_threads) as executor:
         seconds = _probe(executor, batch_size, size)
-    repays_a_start = fused or config.persistent_workers or seconds * size / batch_size > 2 * _START_SECONDS
+    repays_a_start = (
+        in_threads or config.persistent_workers or seconds * size / batch_size > 2 * _START_SECONDS
+    )
     return workers if seconds > WORTH_A_WORKER_SECONDS and repays_a_start else 0
 
 

@@ -66,9 +66,10 @@ class Job:
         """Whether a batch that skipping has emptied is filled again, to keep ranks in step."""
         return self.on_error == "skip" and self.distributed is True
 
-    def fuses_batches(self) -> bool:
-        find = self.find_fusion
-        return bool(self.batched and find and find(self.dataset, self.collate_fn).batch)
+    def suits_threads(self) -> bool:
+        """Whether whole batches are made by code of ours, which mostly runs without Python's lock."""
+        fusion = self.find_fusion(self.dataset, self.collate_fn) if self.find_fusion else Fusion()
+        return bool(self.batched and fusion.batch and not fusion.holds_gil)
 
 
 @dataclass(frozen=True)

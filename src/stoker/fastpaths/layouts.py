@@ -94,9 +94,10 @@ class Columns:
     take: Callable[[Indices], Any]
     #: Whether a sample is a tuple that starts with a uint8 NumPy image.
     starts_with_image: bool = False
+    holds_gil: bool = False
 
     def fusion(self) -> Fusion:
-        return Fusion(self.take, None, ("one gather for each field",), draws=False)
+        return Fusion(self.take, None, ("one gather for each field",), draws=False, holds_gil=self.holds_gil)
 
     def transformed(self, steps: Steps) -> Fusion:
         if self.starts_with_image and is_ours(steps.transform) and steps.target_transform is None:

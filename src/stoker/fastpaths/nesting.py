@@ -53,7 +53,7 @@ def _subset_layout(subset: Any) -> Layout:
     if isinstance(inner, Columns):
         read = inner.take
         read = Joining(many(read.views), read.join) if isinstance(read, Joining) else many(read)
-        return Columns(read, inner.starts_with_image)
+        return replace(inner, take=read)
     if isinstance(inner, Pictures):
         return Pictures(
             one(inner.image), one(inner.target), many(inner.images), many(inner.targets), inner.steps
@@ -248,7 +248,8 @@ def joined_layout(whole: Any, joined: Parts, datasets: Sequence[Any] | None = No
                 return default_collate(tuple([row(index) for index in indices.tolist()]))
             return gathered(indices)
 
-        return Columns(take, all(part.starts_with_image for part in columns))
+        holds_gil = any(part.holds_gil for part in columns)
+        return Columns(take, all(part.starts_with_image for part in columns), holds_gil)
 
     pictures = [layout for layout in layouts if isinstance(layout, Pictures)]
     if len(pictures) == len(layouts) and all(_same_steps(part, pictures[0]) for part in pictures):

@@ -114,9 +114,8 @@ class PackedDataset(IndexedDataset):
         if (take := self._take()) is None:
             return unfused("The documents of this PackedDataset are read one at a time.")
         read = reader(self._dataset, self._fields, take)
-        return Columns(
-            Joining(lambda indices: self._rows(read, from_start(indices, self._size)), self._lay_out)
-        )
+        rows = Joining(lambda indices: self._rows(read, from_start(indices, self._size)), self._lay_out)
+        return Columns(rows, holds_gil=True)
 
     def _locate(self, indices: Indices) -> list[tuple[int, Any, Indices]]:
         """For each epoch of the documents that these rows are from: their places, and their rows in it."""

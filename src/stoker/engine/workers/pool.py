@@ -49,7 +49,7 @@ def choose_executor(config: Config) -> str:
         return config.options.executor
     wants_processes = job.worker_init_fn or config.timeout or config.multiprocessing_context
     wants_processes = wants_processes or job.concurrency > 1  # Each request takes Python's lock for a while.
-    return "processes" if wants_processes or not job.fuses_batches() else "threads"
+    return "processes" if wants_processes or not job.suits_threads() else "threads"
 
 
 class WorkerPool:
