@@ -121,6 +121,18 @@ def test_a_worker_sees_the_trainer_hang_up_behind_unread_messages():
     end.close()
 
 
+def test_a_worker_that_dies_while_it_starts_leaves_no_copy_of_its_socket():
+    trainer, end = Channel.open()
+    worker = multiprocessing.get_context("spawn").Process(target=print, args=(end,))
+    worker.start()
+    worker.kill()
+    worker.join()
+    end.close()
+    assert system.wait([(trainer.socket.fileno(), False, trainer.socket.fileno())], 20)
+    assert trainer.receive() == [] and trainer.ended
+    trainer.close()
+
+
 @pytest.mark.linux
 def test_shared_memory_is_no_file_where_python_lacks_memfd_create(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)

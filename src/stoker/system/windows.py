@@ -163,6 +163,12 @@ def inheritable(fd: int) -> Any:
     return _Handle(fd, getattr(get_spawning_popen(), "pid", None))
 
 
+class _WorkerEnd(socket.socket):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """multiprocessing would keep a copy for the worker to fetch, for ever if that dies first."""
+        return socket.fromshare, (self.share(get_spawning_popen().pid),)  # type: ignore[union-attr]
+
+
 def socket_pair() -> tuple[socket.socket, socket.socket]:
     """A TCP connection on loopback."""
     ends = socket.socketpair()
@@ -170,7 +176,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     # Closing resets the connection, which the worker notices even with messages left to read.
     ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("HH", True, 0))
-    return ends
+    return ends[0], _WorkerEnd(fileno=ends[1].detach())
 
 
 def describe_descriptors(descriptors: Sequence[int]) -> bytes:
