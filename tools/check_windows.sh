@@ -10,7 +10,8 @@ packages=$build/site-packages # Under any other name, Hypothesis would parse all
 
 export WINEPREFIX="$build/prefix" WINEDEBUG=-all
 # NumPy needs more of the C library than Wine's has, and conda-forge's Python brings Microsoft's.
-export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
+# The C++ runtime must then be Microsoft's too, or an exception inside torch corrupts the heap.
+export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;mscoree,mshtml,winedbg.exe="
 export KMP_AFFINITY=disabled # Wine lacks the call with which OpenMP would ask for the processors.
 export PYTHONPATH="Z:$PWD/src;Z:$packages" PYTHONPYCACHEPREFIX="Z:$build/bytecode"
 unset PYTHONDONTWRITEBYTECODE # Or every worker would compile torch again.
