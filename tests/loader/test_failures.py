@@ -283,10 +283,12 @@ class Stuck(Noisy):
 @pytest.mark.parametrize("home", ["threads", "processes"])
 def test_a_timeout_names_the_sample_and_shows_the_stack(home, tmp_path):
     batches, seen = iter(stoker.DataLoader(Stuck(tmp_path / "open"), 2, timeout=1, **HOMES[home])), []
-    with pytest.raises(
-        RuntimeError, match=r"(?s)timed out.*Worker 0 is loading sample 5.*wait_for_the_gate.*1 is idle"
-    ):
-        seen.extend(batches)
+    while True:  # Spawned workers take longer than the timeout to start.
+        with pytest.raises(RuntimeError, match="timed out") as caught:
+            seen.extend(batches)
+        if len(seen) == 2 and "is starting" not in str(caught.value):
+            break
+    caught.match(r"(?s)Worker 0 is loading sample 5.*wait_for_the_gate.*1 is idle")
     (tmp_path / "open").touch()
     assert indices([*seen, *batches]) == list(range(8))
 
