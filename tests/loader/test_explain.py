@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torchvision
 from dataset_helpers import write_photos
@@ -51,9 +53,8 @@ def test_it_says_why_batches_are_not_fused(photos, build, arguments, reason):
 
 def test_it_names_the_decoders(photos):
     told = stoker.DataLoader(folder(photos)).explain()
-    assert (
-        told.native_jpeg and "JPEG by Stoker's own decoder" in str(told) and "PNG by libdeflate" in str(told)
-    )
+    assert told.native_jpeg and "JPEG by Stoker's own decoder" in str(told)
+    assert f"PNG by {'Pillow' if sys.platform == 'win32' else 'libdeflate'}" in str(told)
     assert "JPEG by Pillow" in str(stoker.DataLoader(folder(photos), fuse=False).explain())
 
 
