@@ -227,7 +227,7 @@ def test_a_checkpoint_after_the_last_batch_adds_no_epoch(urls, home, keeps_itera
 
 
 def test_a_shuffled_hugging_face_stream_loses_nothing_of_its_buffer(tmp_path):
-    datasets = pytest.importorskip("datasets")
+    datasets = pytest.importorskip("datasets", "3")  # tests/datasets imports too, without a version.
 
     def make(step=None):
         stream = datasets.Dataset.from_dict({"x": range(60)}).to_iterable_dataset(4).shuffle(0, buffer_size=8)
@@ -391,7 +391,7 @@ def test_the_epoch_reaches_the_parts_of_a_chain_and_persistent_workers(home):
 
 
 def test_chained_hugging_face_streams_split_over_ranks_and_are_whole_after_a_resumed_epoch():
-    datasets = pytest.importorskip("datasets")
+    datasets = pytest.importorskip("datasets", "3")  # tests/datasets imports too, without a version.
     parts = [datasets.Dataset.from_dict({"x": range(n, n + 12)}).to_iterable_dataset(2) for n in (0, 12)]
 
     def make(**options):
