@@ -86,15 +86,20 @@ STOKER_AVX2 STOKER_INLINE void store_columns(const __m256i (&v)[8], uint8_t* out
     }
 }
 
+// Of two blocks, which it leaves cleared.
+STOKER_AVX2 STOKER_INLINE void take_frequencies(Block* blocks, const uint16_t* steps, __m256i (&v)[8]) {
+    for (int i = 0; i < 8; ++i)
+        v[i] = _mm256_mullo_epi16(load_halves(blocks[0].values + 8 * i, blocks[1].values + 8 * i),
+                                  _mm256_broadcastsi128_si256(load16(steps + 8 * i)));
+    for (int i = 0; i < 8; ++i) store32(blocks[i / 4].values + i % 4 * 16, _mm256_setzero_si256());
+}
+
 STOKER_AVX2 bool inverse_dct(Block* blocks, size_t count, const uint16_t* steps, uint8_t* out,
                              ptrdiff_t stride) {
     __m256i bits = _mm256_setzero_si256();
     for (size_t b = 0; b < count; b += 2) {
         __m256i v[8];
-        for (int i = 0; i < 8; ++i)
-            v[i] = _mm256_mullo_epi16(load_halves(blocks[b].values + 8 * i, blocks[b + 1].values + 8 * i),
-                                      _mm256_broadcastsi128_si256(load16(steps + 8 * i)));
-        for (int i = 0; i < 8; ++i) store32(blocks[b + i / 4].values + i % 4 * 16, _mm256_setzero_si256());
+        take_frequencies(blocks + b, steps, v);
         inverse_dct_pass<loops::kFirstShift<8>>(v, 0);
         for (const __m256i& row : v) bits = _mm256_or_si256(bits, _mm256_abs_epi16(row));
         transpose(v);
@@ -102,6 +107,53 @@ STOKER_AVX2 bool inverse_dct(Block* blocks, size_t count, const uint16_t* steps,
         store_columns(v, out + 8 * b, stride);
     }
     return _mm256_testz_si256(bits, _mm256_set1_epi16(-loops::kMaxBetweenPasses));
+}
+
+// To `kSize` samples, in the first vectors. Frequency 4 has no weight, and that of 0 is too large for 16
+// bits.
+template <int kSize, int kShift>
+STOKER_AVX2 STOKER_INLINE void reduced_dct_pass(__m256i (&v)[8], int offset) {
+    constexpr auto& w = loops::Cosines<kSize>::kWeights;
+    const __m256i rounding = _mm256_set1_epi32((2 * offset + 1) << (kShift - 1));
+    __m256i sums[2][kSize];
+    v[4] = v[0];
+    for (int half = 0; half < 2; ++half) {
+        __m256i pairs[4];
+        for (int f = 0; f < 4; ++f)
+            pairs[f] = half ? _mm256_unpackhi_epi16(v[f], v[f + 4]) : _mm256_unpacklo_epi16(v[f], v[f + 4]);
+        const __m256i mean = _mm256_add_epi32(weigh(pairs[0], w[0][0] / 2, w[0][0] / 2), rounding);
+        for (int i = 0; i < kSize / 2; ++i) {
+            const __m256i even = _mm256_add_epi32(mean, weigh(pairs[2], w[i][2], w[i][6]));
+            const __m256i odd =
+                _mm256_add_epi32(weigh(pairs[1], w[i][1], w[i][5]), weigh(pairs[3], w[i][3], w[i][7]));
+            sums[half][i] = _mm256_srai_epi32(_mm256_add_epi32(even, odd), kShift);
+            sums[half][kSize - 1 - i] = _mm256_srai_epi32(_mm256_sub_epi32(even, odd), kShift);
+        }
+    }
+    for (int i = 0; i < 8; ++i)
+        v[i] = i < kSize ? _mm256_packs_epi32(sums[0][i], sums[1][i]) : _mm256_setzero_si256();
+}
+
+template <int kSize>
+STOKER_AVX2 bool reduced_dct(Block* blocks, size_t count, const uint16_t* steps, uint8_t* out,
+                             ptrdiff_t stride) {
+    __m256i frequency_bits = _mm256_setzero_si256(), bits = _mm256_setzero_si256();
+    for (size_t b = 0; b < count; b += 2) {
+        __m256i v[8];
+        take_frequencies(blocks + b, steps, v);
+        for (const __m256i& row : v) frequency_bits = _mm256_or_si256(frequency_bits, _mm256_abs_epi16(row));
+        reduced_dct_pass<kSize, loops::kFirstShift<kSize>>(v, 0);
+        for (int i = 0; i < kSize; ++i) bits = _mm256_or_si256(bits, _mm256_abs_epi16(v[i]));
+        transpose(v);
+        reduced_dct_pass<kSize, loops::kSecondShift<kSize>>(v, 128);
+        uint8_t samples[8][16];
+        store_columns(v, samples[0], 16);
+        for (int y = 0; y < kSize; ++y)
+            for (int i = 0; i < 2; ++i)
+                std::memcpy(out + y * stride + (b + i) * kSize, samples[y] + 8 * i, kSize);
+    }
+    return _mm256_testz_si256(frequency_bits, _mm256_set1_epi16(-loops::kMaxBetweenPasses / 2)) &&
+           _mm256_testz_si256(bits, _mm256_set1_epi16(-loops::kMaxBetweenPasses));
 }
 
 // The part of a factor above one, in 15 fractional bits, chosen so that every chroma level rounds alike.
@@ -187,6 +239,8 @@ STOKER_AVX2 STOKER_FLATTEN void unfilter(PngFilter filter, int step, const uint8
 void install_decoding(Kernels& set) {
     set.copy_stuffed = copy_stuffed;
     set.inverse_dct[0] = inverse_dct;
+    set.inverse_dct[1] = reduced_dct<4>;
+    set.inverse_dct[2] = reduced_dct<2>;
     set.from_ycbcr = from_ycbcr;
     set.unfilter = unfilter;
 }
