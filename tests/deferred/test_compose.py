@@ -9,7 +9,11 @@ import torch
 from deferred_helpers import encoded, in_task, picture, summary
 from PIL import Image
 from torchvision import transforms as classic
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
+
+import stoker
+from stoker.transforms.plan.plan import Plan
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 FILES = [encoded(picture(seed, (130, 100), mode)) for seed, mode in enumerate(["RGB"] * 7 + ["L", "RGB"])]
@@ -124,3 +128,16 @@ def test_resized_crops_are_torchvisions_from_the_same_draws(T):
         return windows, torch.rand(1)
 
     assert_alike(run)
+
+
+@pytest.mark.parametrize("T", [classic, v2])
+def test_stand_ins_for_methods_do_not_outdate_a_plan(T, tmp_path):
+    (tmp_path / "a").mkdir()
+    for number, file in enumerate(FILES):
+        (tmp_path / "a" / f"{number}.jpg").write_bytes(file)
+    steps = T.Compose([T.RandomResizedCrop(80), lambda image: image, T.PILToTensor()])
+    batches = iter(stoker.DataLoader(ImageFolder(tmp_path, steps), 3))
+    next(batches)
+    with mock.patch.object(Plan, "__init__", autospec=True, side_effect=Plan.__init__) as planned:
+        assert len(list(batches)) == 2
+    assert planned.call_count == 0

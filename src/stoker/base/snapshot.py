@@ -1,10 +1,12 @@
 """Notice, in a few microseconds, that a pipeline or a dataset was changed."""
 
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 
+from stoker.compat.definitions import home_of
 from stoker.compat.torch_modules import IDLE_ATTRIBUTES, global_hooks
 
 #: A larger array is no setting that a plan builds on, since those have one value for each channel.
@@ -51,14 +53,33 @@ class Snapshot:
 
     def is_current(self) -> bool:
         try:
-            same = self._copies == self._live and self._types == list(map(type, self._objects))
+            same = self._copies == self._live or self._follow_stand_ins()
         except (ValueError, RuntimeError):  # A value gave way to an array, and the two do not compare.
             return False
         return (
             same
+            and self._types == list(map(type, self._objects))
             and self._call is torch.nn.Module.__call__
             and self._default_dtype is torch.get_default_dtype()
         )
+
+    def _follow_stand_ins(self) -> bool:
+        """Whether the only change is that stand-ins for methods have come or gone, as around each task."""
+        for place, live in enumerate(self._live):
+            if type(live) is MappingProxyType and (now := live.copy()) != self._copies[place]:
+                if _plain_methods(now) != _plain_methods(self._copies[place]):
+                    return False
+                self._copies[place] = now
+        return self._copies == self._live
+
+
+def _plain_methods(names: dict[str, Any]) -> dict[str, Any]:
+    methods = {name: one.__func__ if type(one) is staticmethod else one for name, one in names.items()}
+    return {name: _plain_method(one) for name, one in methods.items()}
+
+
+def _plain_method(method: Any) -> Any:
+    return getattr(method, "__wrapped__", method) if home_of(method).startswith("stoker.") else method
 
 
 def _copy(value: Any) -> Any:
