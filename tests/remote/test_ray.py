@@ -199,10 +199,17 @@ def test_the_cluster_listens_on_loopback_alone(cluster):
     assert hosts == {HOST}
 
 
-def test_leaving_the_cluster_under_a_loader_is_an_error_and_no_hang(cluster):
+@pytest.mark.parametrize("a_batch_waits", [False, True])
+def test_leaving_the_cluster_under_a_loader_is_an_error_and_no_hang(cluster, monkeypatch, a_batch_waits):
     import ray
 
+    from stoker.engine.workers.ray import receiver
+
+    arrived, unpack = threading.Event(), receiver.unpack
+    monkeypatch.setattr(receiver, "unpack", lambda *sent: arrived.set() or unpack(*sent))
     batches = iter(on_ray(range(100)))
+    if a_batch_waits:
+        assert arrived.wait(120)
     ray.shutdown()
     with pytest.raises(RuntimeError, match=r"ray\.shutdown\(\) has ended"):
         list(batches)

@@ -97,6 +97,7 @@ class RayExecutor(Executor):
             return ()
         if handle.is_lost:
             return ()
+        self._check_session()  # An outcome may outlive its session, and Ray would then connect by itself.
         task = handle.tasks[0].task
         if isinstance(outcome, ray.exceptions.RayTaskError):
             outcome = task.failed(outcome)
