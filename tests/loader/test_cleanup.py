@@ -191,3 +191,16 @@ for collate_fn in (None, list, lambda samples: torch.utils.data.default_collate(
         [*isolate, f'{mount} && "$0" -c "$1"', sys.executable, program], capture_output=True
     )
     assert (done.stdout.split(), done.stderr) == ([b"4"] * 3, b"")
+
+
+@pytest.mark.fork
+@pytest.mark.linux
+def test_collecting_garbage_in_a_worker_does_not_copy_the_trainers_objects():
+    def growth(_):
+        before = psutil.Process().memory_full_info().uss
+        gc.collect()
+        return psutil.Process().memory_full_info().uss - before
+
+    records = [[number] for number in range(500_000)]  # 40 MB that the collector would write to.
+    (grown,) = stoker.DataLoader(records, sampler=[0], num_workers=1, collate_fn=growth, executor="processes")
+    assert grown < 8e6

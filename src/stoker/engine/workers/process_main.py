@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import gc
 import os
 import pickle
 import signal
@@ -41,6 +42,7 @@ def status_words(memory: SharedMemory) -> Status:
 
 
 def serve(end: socket.socket, memory: SharedMemory, job: Job, number: int, base_seed: int) -> None:
+    gc.freeze()  # A collection writes to each object, which would copy the memory shared with the trainer.
     end.setblocking(True)
     _leave_signals_to_the_trainer(memory)
     system.start_background_thread(lambda: _exit_with_the_trainer(end))
