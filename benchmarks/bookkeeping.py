@@ -34,7 +34,8 @@ def stats(job: Job) -> Iterator[Row]:
     columns = arrays.noise(len(row_work.labels), 32), row_work.labels
     dataset = stoker.TensorDataset(*map(torch.from_numpy, columns))
     for name, work, build in (
-        ("photos", photo_work, partial(photos.our_loader, root, photo_work)),
+        # Under "auto", batches that seem to take no time would be kept from the workers.
+        ("photos", photo_work, partial(photos.our_loader, root, photo_work, executor="threads")),
         ("TensorDataset", row_work, partial(shuffled, stoker, dataset, 256, 0)),
     ):
         rates = race({"Stoker": build, "bare": partial(_without_records, build)}, work, job.rounds)
