@@ -52,3 +52,10 @@ def summary(value):
     if isinstance(value, list | tuple):
         return [summary(part) for part in value]
     return value
+
+
+JPEG = encoded(picture(size=(320, 240)))
+
+
+def photo():
+    return Image.open(io.BytesIO(JPEG)).convert("RGB")
